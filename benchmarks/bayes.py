@@ -44,7 +44,7 @@ def probit_by_hand(model, frame):
 
 
 def anes_by_hand(model, frame):
-    coef, y = coefficients(model), model.data.y
+    coef, y = coefficients(model), model.data.y.dense()
     item, row = np.nonzero(~np.isnan(y))
     table, z = coef.reshape((8, 4)), pm.Normal("z", shape=len(frame))[row]
     mu = pm.math.sigmoid(table[:, 0][item] + table[:, 1][item] * z)

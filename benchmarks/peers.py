@@ -51,7 +51,11 @@ def run_python_mirt(name, options):
     is_ordinal, q = model.structure.items[0].family.has_cuts, model.structure.n_factors
     began = time.perf_counter()
     fit = mirt.fit_mirt(
-        model.data.y.T, "GRM" if is_ordinal else "2PL", q, compute_standard_errors=False, **options
+        model.data.y.dense().T,
+        "GRM" if is_ordinal else "2PL",
+        q,
+        compute_standard_errors=False,
+        **options,
     )
     seconds, found = time.perf_counter() - began, fit.model.parameters
     slopes = found["discrimination"].reshape(-1, q)
@@ -79,7 +83,7 @@ def run_r_mirt(model, options, timeout):
     }
     job = {"factors": structure.n_factors if structure.exploratory else factors, "options": options}
     with tempfile.TemporaryDirectory() as folder:
-        pd.DataFrame(model.data.y.T, columns=names).to_csv(
+        pd.DataFrame(model.data.y.dense().T, columns=names).to_csv(
             path := Path(folder, "data.csv"), index=False
         )
         return measured(

@@ -30,6 +30,7 @@ from pymc_glvm.results.dif import dif_test
 from pymc_glvm.results.dimensionality import compare_factors
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.spec.penalties import MCP, AdaptiveLasso
+from pymc_glvm.spec.tables import Long
 
 if TYPE_CHECKING:
     from pymc_glvm.plots import (
@@ -59,6 +60,7 @@ __all__ = [
     "InflatedBeta",
     "LatentLangevin",
     "LogNormal",
+    "Long",
     "MengSchillingGibbs",
     "Model",
     "ModelError",

@@ -19,11 +19,12 @@ from pymc_glvm.spec import simulation
 from pymc_glvm.spec.build import build_structure
 from pymc_glvm.spec.checks import check_data
 from pymc_glvm.spec.correlations import interior_correlations
-from pymc_glvm.spec.data import Data, encode, encode_covariates
+from pymc_glvm.spec.data import Data, Partitioned
 from pymc_glvm.spec.describe import model_text
-from pymc_glvm.spec.frames import as_frame
+from pymc_glvm.spec.encoding import encode, encode_covariates, local
 from pymc_glvm.spec.penalties import Penalty
 from pymc_glvm.spec.structure import Weighting
+from pymc_glvm.spec.tables import Table, as_table
 
 
 class Model(Bayesian):
@@ -32,8 +33,9 @@ class Model(Bayesian):
     Parameters
     ----------
     data
-        One row a respondent: a pandas or polars frame, an xarray object or an array. Columns that
-        nothing names are ignored. None, or covariates alone, gives a model that only simulates.
+        One row a respondent: a pandas, polars or Dask frame, an xarray object or an array; or one
+        row an answer, as `Long(frame)`. Columns that nothing names are ignored. None, or
+        covariates alone, gives a model that only simulates.
     *families
         Such as `Bernoulli(answers)` and `SkewNormal(times, sigma=".")`.
     factors
@@ -70,7 +72,7 @@ class Model(Bayesian):
         sampling_weights: Hashable | None = None,
         clusters: Hashable | None = None,
     ) -> None:
-        frame = None if data is None else as_frame(data)
+        frame = None if data is None else as_table(data)
         self.structure = build_structure(
             frame,
             families,
@@ -83,15 +85,15 @@ class Model(Bayesian):
             weighting=Weighting.from_columns(weights, sampling_weights, clusters),
         )
         interior_correlations(self.structure)
-        self.data: Data | None = None
+        self.data: Data | Partitioned | None = None
         self._covariates: pd.DataFrame | None = None
         if frame is not None:
             self._covariates = self._covariate_columns(frame)
             if any(item.column in frame.columns for item in self.structure.items):
                 self.data = encode(self.structure, frame)
                 check_data(self.structure, self.data)
-                if len(self.data.x):
-                    self.structure = replace(self.structure, centres=self.data.centres)
+                if centres := tuple(self.data.x_means.tolist()):
+                    self.structure = replace(self.structure, centres=centres)
 
     @property
     def labels(self) -> list[str]:
@@ -148,7 +150,7 @@ class Model(Bayesian):
             For binary probit items, what the E-step integrates out exactly: the latent
             `"responses"` (the default), the `"factors"`, or nothing (False).
         """
-        data = self._require_data("fit")
+        data = self._answers("fit")
         arguments = method, random_seed, progressbar, max_iter
         options: dict[str, Any] = {
             "starts": starts,
@@ -191,15 +193,20 @@ class Model(Bayesian):
         structure, rng = self.structure, np.random.default_rng(random_seed)
         values = simulation.read_values(structure, params)
         n = None if n is None else whole_number("n", n)
-        frame = self._covariates if data is None else self._covariate_columns(as_frame(data))
-        if frame is None and n is None:
+        frame = self._covariates if data is None else self._covariate_columns(as_table(data))
+        if frame is None and (data is not None or self.data is not None):
+            if n is None or structure.covariates:
+                raise DataError(
+                    "Cannot simulate for the rows of a Dask frame. Pass n=, or for a model with "
+                    "covariates a frame in this process as data=."
+                )
+        elif frame is None and n is None:
             raise ModelError("A model without data needs n=, or data= with its covariates.")
         frame = pd.DataFrame(index=pd.RangeIndex(n or 0)) if frame is None else frame
         own = self.data if data is None and structure.weighting.column is not None else None
-        frame = simulation.respondents(
-            structure, frame, None if own is None else own.weights, n, rng
-        )
-        rows = encode_covariates(structure, frame)
+        weights = own.weights if isinstance(own, Data) else None
+        frame = simulation.respondents(structure, frame, weights, n, rng)
+        rows = encode_covariates(structure, Table(frame))
         z = simulation.draw_factors(structure, values, rows, rng)
         y = simulation.draw_answers(structure, values, z, rows.x, rng)
         answers = {
@@ -207,11 +214,14 @@ class Model(Bayesian):
         }
         return pd.concat([pd.DataFrame(answers, frame.index), frame], axis=1)
 
-    def _covariate_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _covariate_columns(self, table: Table) -> pd.DataFrame | None:
         used = {name for terms in self.structure.covariates for c in terms for name in c.columns}
-        return frame.loc[:, [str(column) in used for column in frame.columns]].copy()
+        return table.subset(lambda column: str(column) in used)
 
     def _require_data(self, action: str) -> Data:
+        return local(self._answers(action), action)
+
+    def _answers(self, action: str) -> Data | Partitioned:
         if self.data is None:
             raise DataError(
                 f"This model has no answers to {action}. Build it on a frame with its items."

@@ -10,6 +10,7 @@ from regressions import people
 
 import pymc_glvm as glvm
 from pymc_glvm.spec.formulas import FormulaReader
+from pymc_glvm.spec.tables import Table
 
 RNG = np.random.default_rng(5)
 FRAME = people(90).assign(
@@ -25,10 +26,11 @@ FACTORS = pd.DataFrame(RNG.uniform(-3, 3, (90, 2)), columns=["f", "k"])
 
 
 def matrix(formula, rows=slice(None)):
-    terms = FormulaReader(["f", "k"], FRAME).terms(formula, ["f", "k"])
+    terms = FormulaReader(["f", "k"], Table(FRAME)).terms(formula, ["f", "k"])
     frame, z = FRAME.iloc[rows], FACTORS.iloc[rows].to_numpy()
     columns = {
-        t.name: t.factor_part(z) * np.prod([c(frame) for c in t.covariates], axis=0) for t in terms
+        t.name: t.factor_part(z) * np.prod([c(Table(frame)) for c in t.covariates], axis=0)
+        for t in terms
     }
     return pd.DataFrame(columns, frame.index)
 
@@ -87,7 +89,7 @@ def test_a_columns_knots_are_rounded_quantiles():
 @given(st.integers(0, 99), st.integers(3, 12), st.floats(0.1, 3), st.integers(-6, 6))
 def test_no_knot_is_a_respondents_value(seed, df, skew, power):
     x = np.random.default_rng(seed).lognormal(0, skew, 101) * 10.0**power
-    terms = FormulaReader(["f"], pd.DataFrame({"x": x})).terms(f"cr(x, df={df})")
+    terms = FormulaReader(["f"], Table(pd.DataFrame({"x": x}))).terms(f"cr(x, df={df})")
     knots = np.array(terms[1].covariates[0].curve.knots)
     assert not np.isin(knots, x).any()
     assert knots[0] < x.min() < x.max() < knots[-1]

@@ -70,7 +70,7 @@ def test_the_plain_m_step_is_least_squares_on_the_draws():
 
     sums = start()(values, Schedule(0, 5), order=2)
     step, _ = Expansion(problem, values, sums, expand=False).solve(problem.gradient(values, sums))
-    (chains,) = start().chains
+    (chains,) = start().chains.items
     record = chains.step.augment(
         Conditional(problem, values, model.data), chains.state, Schedule(0, 5)
     )

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 import pymc_glvm as glvm
 from pymc_glvm.results.codec import Decoder, Encoder
 from pymc_glvm.results.family_record import family_record, rebuild_family
+from pymc_glvm.spec.cells import DenseCells
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -291,8 +292,8 @@ def test_foreign_and_newer_files_are_named(fit, frame, tmp_path):
             glvm.load(path)
     fit.save(path)
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(glvm.DataError, match=r"format 2.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(glvm.DataError, match=r"format 3.*Upgrade"):
         glvm.load(path)
     with pytest.raises(FileNotFoundError):
         glvm.load(tmp_path / "absent.nc")
@@ -317,7 +318,9 @@ def test_damage_is_refused_or_harmless(tmp_path):
 
 def test_arrays_that_do_not_suit_the_model_are_refused(fit, tmp_path):
     with pytest.raises(glvm.DataError, match="damaged"):
-        through_file(replace(fit, data=replace(fit.data, y=fit.data.y[:3])), tmp_path)
+        through_file(
+            replace(fit, data=replace(fit.data, y=DenseCells(fit.data.y.table[:3]))), tmp_path
+        )
 
 
 def test_format_1_still_loads():
@@ -332,3 +335,9 @@ def test_format_1_still_loads():
     )
     np.testing.assert_allclose(loaded.scores().iloc[:3], expected["scores"], atol=2e-3)
     np.testing.assert_allclose(loaded.rotate("oblimin").summary(), summary, atol=1e-6)
+
+
+def test_a_fingerprint_is_still_the_one_that_format_1_holds():
+    """A fit saved without its data is compared with new ones by it."""
+    released = "d897f9bece699505721f8bd6d11ad17e282e65803ad82fe5f3ed6eed1b632ba2"
+    assert glvm.load(FIXTURES / "format1.nc").fingerprint == released

@@ -149,13 +149,13 @@ def _predictive(
     values, blocks = draws.read_draws(structure, group), observed.blocks(structure, data)
     count = values[..., 0].size * sum(len(block.rows) for block in blocks)
     observed.check_memory(count, "The predictive draws", "Lower draws=.")
-    cells = [np.empty((*values.shape[:2], len(b.rows)), b.cells(data.y).dtype) for b in blocks]
+    cells = [np.empty((*values.shape[:2], len(b.rows)), b.observed.dtype) for b in blocks]
     rows = _counting("Predictive draws", np.concatenate(values), progressbar)
     for at, row in zip(np.ndindex(values.shape[:2]), rows, strict=True):
         z = simulation.draw_factors(structure, row, data, rng)
         y = simulation.draw_answers(structure, row, z, data.x, rng)
         for block, own in zip(blocks, cells, strict=True):
-            own[at] = block.cells(y)
+            own[at] = y[block.items[block.members], block.rows]
     coords = {dim: group[dim].values for dim in draws.SAMPLE_DIMS}
     return draws.cells_group(structure, data, cells, **coords)
 

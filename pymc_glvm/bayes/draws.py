@@ -95,7 +95,7 @@ def cells_group(structure: Structure, data: Data, cells: list[Any], **coords: An
 
 
 def observed_group(structure: Structure, data: Data) -> xr.Dataset:
-    return cells_group(structure, data, [b.cells(data.y) for b in observed.blocks(structure, data)])
+    return cells_group(structure, data, [b.observed for b in observed.blocks(structure, data)])
 
 
 def loadings_array(structure: Structure, idata: Any, param: str) -> xr.DataArray:

@@ -44,17 +44,11 @@ def accurate_grid(grid: Grid, draws: Floats, tolerance: float = TOLERANCE) -> Gr
 
     def totals(lattice: Lattice) -> Floats:
         rule = grid if lattice is grid.lattice else Grid(grid.problem, grid.data, lattice, grid)
-        weights = np.concatenate([part.weights for part in rule.parts])
-        return np.array([rule.row_loglik(values) @ weights for values in draws])
+        return np.array([rule.loglik(values) for values in draws])
 
     while len(draws) > 1:
         lattice, here = grid.lattice, totals(grid.lattice)
-        probes = [
-            replace(lattice, spacing=lattice.spacing / (1 + 0.5 * unit))
-            for unit in np.eye(len(lattice.spacing))
-        ]
-        probes.append(replace(lattice, radius=lattice.radius + 1.25))
-        gaps = np.array([totals(probe) for probe in probes]) - here
+        gaps = np.array([totals(probe) for probe in lattice.probes()]) - here
         errors = gaps[:, np.isfinite(gaps).all(axis=0)].std(axis=1)
         if not np.linalg.norm(errors) > tolerance:
             break

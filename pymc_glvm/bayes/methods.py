@@ -7,8 +7,8 @@ import pandas as pd
 
 from pymc_glvm.arrays import Seed
 from pymc_glvm.errors import ModelError
-from pymc_glvm.spec.data import Data, encode_answers
-from pymc_glvm.spec.frames import as_frame
+from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.encoding import local_answers
 from pymc_glvm.spec.simulation import read_values
 from pymc_glvm.spec.structure import Structure
 
@@ -138,7 +138,9 @@ class Bayesian:
 
         structure = self.structure
         own = data is None
-        rows = self._require_data("score") if own else encode_answers(structure, as_frame(data))
+        rows = (
+            self._require_data("score") if own else local_answers(structure, data, "average scores")
+        )
         return scores(structure, rows, self._aligned(idata), random_seed, progressbar)
 
     def compute_log_likelihood(

@@ -3,20 +3,28 @@
 import copy
 import math
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
+from functools import cache, partial
+from operator import methodcaller
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Nodes, Quadrature, Rule, significant
+from pymc_glvm.estimation.rules import (
+    LOGLIK_TOLERANCE,
+    Nodes,
+    Part,
+    Quadrature,
+    Rule,
+    discrepancy,
+    significant,
+)
 from pymc_glvm.kernels.random import SOBOL_BITS, new_key, shifted_normals
-from pymc_glvm.parallel import map_parts, split_rows
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Respondents
 
 ORDERS = (5, 7, 9, 11, 15, 19, 25, 33, 45, 61, 81)
 MAX_NODES = 150_000
@@ -32,47 +40,44 @@ class Frames(NamedTuple):
     scales: Floats
 
 
-class Adaptive(Rule):
-    """Standard nodes, mapped onto each respondent's posterior at `values`."""
+class Standard(Protocol):
+    """Nodes for a standard normal posterior."""
 
-    follows_posterior = True
-    n_nodes: int
+    def size(self, n_factors: int) -> int: ...
 
-    def __init__(self, problem: Problem, data: Data, values: Floats) -> None:
-        self.problem, self.data = problem, data
-        self.parts = [data.take(rows) for rows in split_rows(len(data), 100, 20_000)]
-        self.frames = map_parts(
-            lambda part: _frames(Conditional(problem, values, part)), self.parts
-        )
+    def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
+        """The nodes (respondents by factors by nodes) and their log weights for du."""
 
-    def standard(self, part: int, rows: range) -> tuple[Floats, Floats]:
-        """Standard nodes (respondents by factors by nodes) and their log weights for du."""
-        raise NotImplementedError
 
-    def weighted(
-        self, part: int, conditional: Conditional
-    ) -> Iterator[tuple[range, Floats, Floats]]:
+class AdaptivePart(Part):
+    """Standard nodes, mapped onto each respondent's posterior."""
+
+    def __init__(self, problem: Problem, values: Floats, data: Data, standard: Standard) -> None:
+        self.problem, self.data, self.standard = problem, data, standard
+        self.frames, self._placed_at = _frames(self.given(values)), values
+
+    def using(self, standard: Standard) -> Self:
+        other = copy.copy(self)
+        other.standard = standard
+        return other
+
+    def weighted(self, conditional: Conditional) -> Iterator[tuple[range, Floats, Floats]]:
         """Blocks of respondents, with their nodes and the log of each one's term in the sum."""
-        for rows in _blocks(len(conditional.data), self.n_nodes):
-            yield (
-                rows,
-                *_integrand(conditional, self.frames[part], rows, *self.standard(part, rows)),
-            )
+        # The nodes follow the values. Left behind, they would miss a narrow posterior after the
+        # smallest step, and an optimiser would take that for the top.
+        if isinstance(self.standard, Hermite) and (self._placed_at != conditional.values).any():
+            self.frames, self._placed_at = _frames(conditional, self.frames), conditional.values
+        return _weighted(conditional, self.frames, self.standard)
 
     def row_loglik(self, values: Floats) -> Floats:
-        def run(part: int) -> Floats:
-            blocks = self.weighted(part, Conditional(self.problem, values, self.parts[part]))
-            return np.concatenate([normalise(terms)[0] for _, _, terms in blocks])
+        return np.concatenate([normalise(t)[0] for _, _, t in self.weighted(self.given(values))])
 
-        return np.concatenate(map_parts(run, range(len(self.parts))))
-
-    def nodes(self, part: int, conditional: Conditional) -> Iterator[Nodes]:
-        for span, z, terms in self.weighted(part, conditional):
+    def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
+        for span, z, terms in self.weighted(conditional):
             loglik, posterior = normalise(terms)
             rows, columns, weights = significant(posterior, _LEAST_WEIGHT)
-            yield Nodes(
-                span.start + rows, z.take(rows * self.n_nodes + columns, axis=1), weights, loglik
-            )
+            kept = z.take(rows * terms.shape[1] + columns, axis=1)
+            yield Nodes(span.start + rows, kept, weights, loglik)
 
 
 def _frames(conditional: Conditional, near: Frames | None = None) -> Frames:
@@ -82,21 +87,23 @@ def _frames(conditional: Conditional, near: Frames | None = None) -> Frames:
     return _cover_all_modes(conditional, frames, curved) if curved else frames
 
 
-def _blocks(n_rows: int, n_nodes: int) -> Iterator[range]:
+def _weighted(
+    conditional: Conditional, frames: Frames, standard: Standard
+) -> Iterator[tuple[range, Floats, Floats]]:
+    n, q = frames.centres.shape
+    n_nodes = standard.size(q)
     size = max(1, _BLOCK // n_nodes)
-    return (range(first, min(first + size, n_rows)) for first in range(0, n_rows, size))
-
-
-def _integrand(
-    conditional: Conditional, frames: Frames, rows: range, u: Floats, log_weights: Floats
-) -> tuple[Floats, Floats]:
-    centres, scales = (part[rows.start : rows.stop] for part in frames)
-    z: Floats = np.empty((centres.shape[1], len(rows), u.shape[-1]))
-    np.matmul(scales, u, out=z.transpose(1, 0, 2))
-    z += centres.T[:, :, None]
-    z = z.reshape(len(z), -1)
-    logp = conditional.logp(z, np.arange(rows.start, rows.stop).repeat(u.shape[-1]))
-    return z, logp.reshape(len(rows), -1) + log_weights + np.linalg.slogdet(scales)[1][:, None]
+    for first in range(0, n, size):
+        rows = range(first, min(first + size, n))
+        centres, scales = (part[rows.start : rows.stop] for part in frames)
+        u, log_weights = standard(q, rows)
+        z: Floats = np.empty((q, len(rows), n_nodes))
+        np.matmul(scales, u, out=z.transpose(1, 0, 2))
+        z += centres.T[:, :, None]
+        z = z.reshape(q, -1)
+        logp = conditional.logp(z, np.arange(rows.start, rows.stop).repeat(n_nodes))
+        log_volumes = np.linalg.slogdet(scales)[1][:, None]
+        yield rows, z, logp.reshape(len(rows), -1) + log_weights + log_volumes
 
 
 def normalise(terms: Floats) -> tuple[Floats, Floats]:
@@ -105,6 +112,16 @@ def normalise(terms: Floats) -> tuple[Floats, Floats]:
     shares = np.exp(terms - peak)
     total = shares.sum(axis=-1, keepdims=True)
     return (peak + np.log(total))[..., 0], shares / total
+
+
+class Hermite(NamedTuple):
+    order: int
+
+    def size(self, n_factors: int) -> int:
+        return len(_hermite(self.order, n_factors)[1])
+
+    def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
+        return _hermite(self.order, n_factors)
 
 
 @cache
@@ -123,44 +140,41 @@ def _hermite(order: int, n_factors: int) -> tuple[Floats, Floats]:
 
 
 def hermite_size(order: int, n_factors: int) -> float:
-    return len(_hermite(order, n_factors)[1]) if order**n_factors < 20 * MAX_NODES else math.inf
+    return Hermite(order).size(n_factors) if order**n_factors < 20 * MAX_NODES else math.inf
 
 
-class GaussHermite(Adaptive, Quadrature):
+class GaussHermite(Quadrature):
     """For posteriors too narrow, or factors too many, for a shared grid."""
 
+    follows_posterior = True
+
     def __init__(
-        self, problem: Problem, data: Data, values: Floats, order: int = ORDERS[0]
+        self, problem: Problem, data: Respondents, values: Floats, order: int = ORDERS[0]
     ) -> None:
-        super().__init__(problem, data, values)
-        self.order = order
-        self._placed_at = [values] * len(self.parts)
-        self._rule = _hermite(order, problem.structure.n_factors)
-        self.n_nodes = len(self._rule[1])
-        self.description = f"{self.n_nodes} adaptive nodes for each respondent"
+        self.problem, self.data, self.order = problem, data, order
+        place = partial(AdaptivePart, problem, values, standard=Hermite(order))
+        self.parts = data.split(100, 20_000).derive(place)
 
-    def standard(self, part: int, rows: range) -> tuple[Floats, Floats]:
-        return self._rule
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        n_nodes = Hermite(self.order).size(self.problem.structure.n_factors)
+        return f"{n_nodes} adaptive nodes for each respondent"
 
-    def weighted(
-        self, part: int, conditional: Conditional
-    ) -> Iterator[tuple[range, Floats, Floats]]:
-        # The nodes follow the values. Left behind, they would miss a narrow posterior after the
-        # smallest step, and an optimiser would take that for the top.
-        if not np.array_equal(self._placed_at[part], conditional.values):
-            self.frames[part] = _frames(conditional, self.frames[part])
-            self._placed_at[part] = conditional.values
-        return super().weighted(part, conditional)
+    def on(self, data: Respondents, values: Floats) -> "GaussHermite":
+        return GaussHermite(self.problem, data, values, self.order)
 
     def check(self, values: Floats) -> "tuple[float, GaussHermite | None]":
         q, at = self.problem.structure.n_factors, ORDERS.index(self.order)
         can_refine = at + 1 < len(ORDERS) and hermite_size(ORDERS[at + 1], q) <= MAX_NODES
-        other = GaussHermite(
-            self.problem, self.data, values, ORDERS[at + 1 if can_refine else at - 1]
-        )
+        other = Hermite(ORDERS[at + 1 if can_refine else at - 1])
+        gaps = self.parts.total(lambda part: part.gaps(values, map(part.using, [other])))
         # The next rule has an error of its own, usually with the same sign.
-        error = 1.5 * self.discrepancy(self.row_loglik(values), other.row_loglik(values))
-        return error, other if can_refine and error > LOGLIK_TOLERANCE else None
+        error = 1.5 * float(discrepancy(gaps)[0])
+        if not can_refine or error <= LOGLIK_TOLERANCE:
+            return error, None
+        finer = copy.copy(self)
+        finer.order, finer.parts = other.order, self.parts.derive(methodcaller("using", other))
+        return error, finer
 
 
 _CORE, _TAIL = 1.02, 0.012
@@ -174,38 +188,41 @@ def _sobol(n_factors: int, n_points: int) -> Ints:
     return np.ascontiguousarray((points.T * 2**SOBOL_BITS).astype(np.int64))
 
 
-def _sobol_nodes(
-    n_factors: int, n_rows: int, n_nodes: int, key: int, first: int
-) -> tuple[Floats, Floats]:
+class Sobol(NamedTuple):
     """Antithetic pairs of randomised Sobol points, side by side, with tails heavier than normal."""
-    normal = np.empty((n_factors, n_rows, n_nodes // 2))
-    shifted_normals(_sobol(n_factors, n_nodes // 2), key, first, normal)
-    square = normal * normal
-    log_density = -0.5 * (square.sum(axis=0) + n_factors * math.log(2 * math.pi))
-    log_density -= np.log((_CORE + 3 * _TAIL * square).prod(axis=0))
-    half = (normal * (_CORE + _TAIL * square)).transpose(1, 0, 2)
-    return np.concatenate([half, -half], axis=2), np.tile(-log_density - math.log(n_nodes), 2)
+
+    n_nodes: int
+    """A power of two."""
+    key: int
+
+    def size(self, n_factors: int) -> int:
+        return self.n_nodes
+
+    def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
+        normal = np.empty((n_factors, len(rows), self.n_nodes // 2))
+        shifted_normals(_sobol(n_factors, self.n_nodes // 2), self.key, rows.start, normal)
+        square = normal * normal
+        log_density = -0.5 * (square.sum(axis=0) + n_factors * math.log(2 * math.pi))
+        log_density -= np.log((_CORE + 3 * _TAIL * square).prod(axis=0))
+        half = (normal * (_CORE + _TAIL * square)).transpose(1, 0, 2)
+        log_weights = np.tile(-log_density - math.log(self.n_nodes), 2)
+        return np.concatenate([half, -half], axis=2), log_weights
 
 
 def _cover_all_modes(conditional: Conditional, frames: Frames, curved: list[int]) -> Frames:
     """Match the posterior's moments, starting from a proposal as wide as the prior wherever a
     second mode could hide."""
     local = frames.scales @ frames.scales.transpose(0, 2, 1)
-    n, q = frames.centres.shape
+    q = frames.centres.shape[1]
     mask = np.isin(np.arange(q), curved)
     prior = conditional.covariances[conditional.data.group] * np.outer(mask, mask)
     centres = np.where(mask, conditional.means.T, frames.centres)
     frames = Frames(centres, np.linalg.cholesky(local + 1.5 * prior))
-    n_nodes = 128 * 2 ** min(len(curved), 4)
     for key in range(2):
-        for rows in _blocks(n, n_nodes):
+        standard = Sobol(128 * 2 ** min(len(curved), 4), key)
+        for rows, z, terms in _weighted(conditional, frames, standard):
             at = slice(rows.start, rows.stop)
-            standard = _sobol_nodes(q, len(rows), n_nodes, key, rows.start)
-            z, terms = _integrand(conditional, frames, rows, *standard)
-            z, weights = (
-                z.reshape(q, len(rows), -1).transpose(1, 0, 2),
-                normalise(terms)[1][:, None],
-            )
+            z, weights = z.reshape(q, len(rows), -1).swapaxes(0, 1), normalise(terms)[1][:, None]
             frames.centres[at] = (z * weights).sum(axis=2)
             z = z - frames.centres[at, :, None]
             spread = (z * weights) @ z.transpose(0, 2, 1)
@@ -216,28 +233,37 @@ def _cover_all_modes(conditional: Conditional, frames: Frames, curved: list[int]
     return frames
 
 
-class Importance(Adaptive):
+class Importance(Rule):
     """Importance sampling with quasi-random points, at any number of factors."""
 
+    follows_posterior = True
+
     def __init__(
-        self, problem: Problem, data: Data, values: Floats, n_nodes: int, rng: np.random.Generator
+        self,
+        problem: Problem,
+        data: Respondents,
+        values: Floats,
+        n_nodes: int,
+        rng: np.random.Generator,
     ) -> None:
-        super().__init__(problem, data, values)
-        self.redraw(n_nodes, rng)
+        self.problem, self.data, self._rng = problem, data, rng
+        chunks = data.split(100, 20_000)
+        standards = self._standards(n_nodes, len(chunks))
+        self.parts = chunks.derive(partial(AdaptivePart, problem, values), standards)
 
-    def redraw(self, n_nodes: int, rng: np.random.Generator) -> None:
-        """Switch to new, independent nodes. Their number must be a power of two."""
+    def _standards(self, n_nodes: int, count: int) -> list[Sobol]:
         self.n_nodes = n_nodes
-        self._keys = [new_key(rng) for _ in self.parts]
+        return [Sobol(n_nodes, new_key(self._rng)) for _ in range(count)]
 
-    def coarsened(self) -> "Importance":
-        coarse = copy.copy(self)
-        coarse.n_nodes = max(4, self.n_nodes // 16)
-        return coarse
+    def redrawn(self, n_nodes: int) -> "Importance":
+        """With new, independent nodes."""
+        other = copy.copy(self)
+        standards = other._standards(n_nodes, len(self.parts))
+        other.parts = self.parts.derive(AdaptivePart.using, standards)
+        return other
 
-    def standard(self, part: int, rows: range) -> tuple[Floats, Floats]:
-        q = self.problem.structure.n_factors
-        return _sobol_nodes(q, len(rows), self.n_nodes, self._keys[part], rows.start)
+    def on(self, data: Respondents, values: Floats) -> "Importance":
+        return Importance(self.problem, data, values, self.n_nodes, self._rng)
 
 
 def power_of_two(least: float, low: int, high: int) -> int:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import pandas as pd
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation import grid
@@ -13,7 +12,8 @@ from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.limits import MAX_QUADRATURE_FACTORS
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Quadrature
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.cells import SPARSE_SHARE
+from pymc_glvm.spec.data import Respondents
 
 _PROBE_ROWS = 40
 _NEGLIGIBLE_COST = 1.5e7
@@ -24,24 +24,30 @@ def _density_costs(problem: Problem) -> Floats:
     return 3.0 * problem.layout.items["n_active"] ** 1.5 + 1.0
 
 
-def lattice_cost(problem: Problem, data: Data, lattice: Lattice) -> float:
+def _items_cost(problem: Problem, data: Respondents) -> float:
+    """Of one respondent's items at one point."""
+    return float(_density_costs(problem).sum() * min(1, data.present_share / SPARSE_SHARE))
+
+
+def lattice_cost(problem: Problem, data: Respondents, lattice: Lattice) -> float:
     if lattice.size() > grid.MAX_NODES / 2:
         return math.inf
     items = problem.structure.items
     sizes = {factors: lattice.size(factors) for factors in {item.factors for item in items}}
-    sample = data.y[:, :: max(1, len(data) // 2000)]
-    shares = np.array([len(pd.unique(y)) / len(y) for y in sample])
+    shares = np.array([len(margin.values) for margin in data.margins]) / min(len(data), 5000)
     shares[[any(term.covariates for term in item.terms) for item in items]] = 1.0
-    per_node = 0.25 + shares * _density_costs(problem)
+    per_node = 0.25 * data.present_share + shares.clip(max=data.present_share) * _density_costs(
+        problem
+    )
     joint = lattice.size() * (2.0 + len(sizes) + 40 * bool(problem.structure.latent))
     return len(data) * (joint + per_node @ [sizes[item.factors] for item in items])
 
 
 def _adaptive_cost(
-    problem: Problem, data: Data, values: Floats, to_beat: float
+    problem: Problem, data: Respondents, values: Floats, to_beat: float
 ) -> tuple[float, int]:
     """The cost at the order that a few rows show to be accurate, and that order."""
-    per_node = len(data) * (80 + 2 * _density_costs(problem).sum())
+    per_node = len(data) * (80 + 2 * _items_cost(problem, data))
     sample = data.sample(_PROBE_ROWS, np.random.default_rng(0))
     q, best = problem.structure.n_factors, (math.inf, ORDERS[0])
     for order in ORDERS:
@@ -58,7 +64,7 @@ def _adaptive_cost(
 
 
 def quadrature_rule(
-    problem: Problem, data: Data, values: Floats, like: Quadrature | None = None
+    problem: Problem, data: Respondents, values: Floats, like: Quadrature | None = None
 ) -> Quadrature:
     """The cheaper kind of rule, at a first guess of the resolution."""
     lattice = Lattice.for_posteriors(problem, data, values)
@@ -69,7 +75,9 @@ def quadrature_rule(
     return GaussHermite(problem, data, values, order)
 
 
-def quadrature_cost(problem: Problem, data: Data, values: Floats, to_beat: float = 3e9) -> float:
+def quadrature_cost(
+    problem: Problem, data: Respondents, values: Floats, to_beat: float = 3e9
+) -> float:
     """Of the cheaper accurate rule. Adaptive rules that cost over `to_beat` are not tried."""
     if problem.structure.n_factors > MAX_QUADRATURE_FACTORS:
         return math.inf
@@ -77,19 +85,21 @@ def quadrature_cost(problem: Problem, data: Data, values: Floats, to_beat: float
     return min(grid_cost, _adaptive_cost(problem, data, values, min(grid_cost, to_beat))[0])
 
 
-def is_affordable(problem: Problem, data: Data, values: Floats, budget: float) -> bool:
+def is_affordable(problem: Problem, data: Respondents, values: Floats, budget: float) -> bool:
     """Whether a pass of quadrature fits the budget. With one factor nothing is cheaper."""
     return (
         problem.structure.n_factors == 1 or quadrature_cost(problem, data, values, budget) < budget
     )
 
 
-def sampling_cost(problem: Problem, data: Data) -> float:
+def sampling_cost(problem: Problem, data: Respondents) -> float:
     """Of one sweep, or of one importance node for every respondent."""
-    return len(data) * (30.0 * problem.structure.n_factors + _density_costs(problem).sum())
+    return len(data) * (30.0 * problem.structure.n_factors + _items_cost(problem, data))
 
 
-def prefers_quadrature(problem: Problem, patterns: Data, data: Data, values: Floats) -> bool:
+def prefers_quadrature(
+    problem: Problem, patterns: Respondents, data: Respondents, values: Floats
+) -> bool:
     """Whether quadrature reaches full accuracy sooner than Monte Carlo EM."""
     sweeps = 600 + 10 * problem.table.n_free
     # The constant stands for the curvature, the log-likelihood and the standard errors.

@@ -5,10 +5,11 @@ import numpy as np
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.errors import listing
 from pymc_glvm.estimation.m_step import Expansion
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.predictors import FactorDistribution, term_values
-from pymc_glvm.spec.structure import Item, Structure
+from pymc_glvm.spec.structure import Structure
+from pymc_glvm.spec.terms import Term
 
 _STEEPEST = {"logit": 12.0, "probit": 7.0, "log": 5.0}
 """By link, the sd of a predictor over the factors beyond which an item is a step, not a curve."""
@@ -18,31 +19,26 @@ _ROWS = 400
 
 
 def boundary_problems(
-    structure: Structure, table: ParameterTable, data: Data, values: Floats
+    structure: Structure, table: ParameterTable, data: Respondents, values: Floats
 ) -> list[str]:
     """Steps, spikes, collapsed scales and factors that coincide."""
-    factors, q = FactorDistribution(structure), structure.n_factors
-    x = data.x[:, np.linspace(0, len(data) - 1, _ROWS).astype(int)]
-    centre = factors.means(values, x).T
-    noise = np.random.default_rng(0).standard_normal((_ROWS, q))
-    z = centre + noise @ np.linalg.cholesky(structure.correlation(values)).T
-    problems = []
-    for i, item in enumerate(structure.items):
+    if structure.covariates:
+        sample = data.spread(_ROWS)
+        sizes = sample.partitions.total(lambda own: len(own) * _sizes(structure, values, own.x))
+        sizes /= len(sample)
+    else:
+        sizes = _sizes(structure, values, np.empty((0, 1)))
+    problems, predictors = [], iter(sizes.tolist())
+    for i, (item, margin) in enumerate(zip(structure.items, data.margins, strict=True)):
         typical, clause = {}, None
         for name, terms in item.predictors.items():
-            at = structure.positions(i, name)
-            parts = list(zip(terms, values[at], strict=True))
-            here, there = (
-                sum((c * term_values(structure, t, point, x) for t, c in parts), np.zeros(_ROWS))
-                for point in (centre, z)
-            )
-            typical[name] = float(here.mean())
+            (typical[name], spread), at = next(predictors), structure.positions(i, name)
             if (table.free[at] >= 0).any():
                 labels = [table.labels[a] for a, t in zip(at, terms, strict=True) if t.curves]
-                clause = clause or _steepness(name, item.family.links[name], there - here, labels)
+                clause = clause or _steepness(name, item.family.links[name], spread, labels)
         held = [n for n in typical if n != "mu" and _is_held(table, structure.positions(i, n))]
-        y = data.y[i, :: max(1, len(data) // 20_000)]
-        if not clause and len(y := y[~np.isnan(y)]) > 1 and np.ptp(y) > 0:
+        if not clause and len(margin.values) > 1:
+            y = margin.repeated()[0]
             if held:  # What the user has fixed has run nowhere, so the start's value stands in.
                 ordinary = item.family.start(y, 0.5).intercepts
                 typical |= {name: ordinary.get(name, 0.0) for name in held}
@@ -52,13 +48,33 @@ def boundary_problems(
     return problems + _factor_problems(structure, table, values)
 
 
+def _sizes(structure: Structure, values: Floats, x: Floats) -> Floats:
+    """For each predictor of each item: its mean, and how far the factors typically move it."""
+    x = x[:, np.linspace(0, x.shape[1] - 1, _ROWS).astype(int)]
+    centre = FactorDistribution(structure).means(values, x).T
+    noise = np.random.default_rng(0).standard_normal(centre.shape)
+    z = centre + noise @ np.linalg.cholesky(structure.correlation(values)).T
+    predictors = [
+        (i, *own) for i, item in enumerate(structure.items) for own in item.predictors.items()
+    ]
+    places: dict[Term, int] = {}
+    columns = [[places.setdefault(term, len(places)) for term in terms] for *_, terms in predictors]
+    coefficients = np.zeros((len(predictors), len(places)))
+    for row, own, (i, name, _) in zip(coefficients, columns, predictors, strict=True):
+        row[own] = values[structure.positions(i, name)]
+    here, there = np.empty((2, len(places), _ROWS))
+    for term, at in places.items():
+        here[at], there[at] = (term_values(structure, term, point, x) for point in (centre, z))
+    # A quantile, because a square or a spline has heavy tails even when it is tame.
+    spreads = np.sort(np.abs(coefficients @ (there - here)))[:, int(0.68 * _ROWS)]
+    return np.column_stack([coefficients @ here.mean(axis=1), spreads])
+
+
 def _is_held(table: ParameterTable, positions: Ints) -> bool:
     return len(positions) > 0 and bool((table.free[positions] < 0).all())
 
 
-def _steepness(parameter: str, link: str, variation: Floats, labels: list[str]) -> str | None:
-    # A quantile, because a square or a spline has heavy tails even when it is tame.
-    spread = np.quantile(np.abs(variation), 0.68)
+def _steepness(parameter: str, link: str, spread: float, labels: list[str]) -> str | None:
     if parameter == "sigma" and spread > _STEEPEST_SCALE:
         return (
             f"its scale shrinks to a spike ({listing(labels)}), as it does on heaped values. "
@@ -86,15 +102,15 @@ def _factor_problems(structure: Structure, table: ParameterTable, values: Floats
     return problems
 
 
-def separation_problems(expansion: Expansion, data: Data) -> list[str]:
+def separation_problems(expansion: Expansion, data: Respondents) -> list[str]:
     """Coefficients that would have no information even if the factors were known, as when a
     covariate or group predicts an answer perfectly."""
     structure, table = expansion.problem.structure, expansion.problem.table
-    se, loose = expansion.complete_se(), []
+    se, sds, loose, candidates = expansion.complete_se(), data.x_sds, [], []
     for i, item in enumerate(structure.items):
         for name, terms in item.predictors.items():
             columns = {
-                table.labels[at]: (table.free[at], data.x[structure.covariates[term.covariates]])
+                table.labels[at]: (table.free[at], structure.covariates[term.covariates])
                 for at, term in zip(structure.positions(i, name), terms, strict=True)
                 if term.covariates
                 and not term.curves
@@ -102,11 +118,10 @@ def separation_problems(expansion: Expansion, data: Data) -> list[str]:
                 and not table.tied[at]
             }
             if item.family.links[name] != "identity":
-                loose += [
-                    k for k, (place, x) in columns.items() if se[place] * x.std() > _WIDEST_SE
-                ]
-            if name == "mu" and item.family.support.discrete:
-                loose += _pure_levels(item, data.y[i], {k: x for k, (_, x) in columns.items()})
+                loose += [k for k, (at, row) in columns.items() if se[at] * sds[row] > _WIDEST_SE]
+            if name == "mu" and item.family.support.discrete and columns:
+                candidates.append((i, {label: row for label, (_, row) in columns.items()}))
+    loose += _pure_levels(structure, data, candidates) if candidates else []
     loose = list(dict.fromkeys(loose))
     if not loose:
         return []
@@ -116,12 +131,28 @@ def separation_problems(expansion: Expansion, data: Data) -> list[str]:
     ]
 
 
-def _pure_levels(item: Item, y: Floats, columns: dict[str, Floats]) -> list[str]:
-    """The dummies of levels, the reference level included, in which every answer is extreme."""
-    dummies = {label: x == 1 for label, x in columns.items() if np.isin(x, (0, 1)).all()}
-    levels = list(dummies.items())
-    if dummies:
-        levels.append((levels[0][0], ~np.any(list(dummies.values()), axis=0)))
-    ends = [0, len(item.categories) - 1] if item.categories else [0]
-    answers = ((label, y[rows & ~np.isnan(y)]) for label, rows in levels)
-    return [label for label, own in answers if len(own) and any((own == end).all() for end in ends)]
+def _pure_levels(
+    structure: Structure, data: Respondents, candidates: list[tuple[int, dict[str, int]]]
+) -> list[str]:
+    """The dummies of levels, the reference level included, in which every answer is extreme.
+    `candidates` are items, with their labels' rows of covariates."""
+    is_dummy = data.partitions.total(lambda own: ((own.x != 0) & (own.x != 1)).sum(axis=1)) == 0
+    dummies = [(i, {k: row for k, row in own.items() if is_dummy[row]}) for i, own in candidates]
+    asked = [
+        (i, [*own.values()], len(structure.items[i].categories or "1") - 1) for i, own in dummies
+    ]
+    counts = data.partitions.total(lambda own: tuple(_level_counts(own, *one) for one in asked))
+    return [
+        label
+        for (_, own), found in zip(dummies, counts, strict=True)
+        for label, (n, *at_ends) in zip([*own, *own][: len(own) + 1], found, strict=False)
+        if n and n in at_ends
+    ]
+
+
+def _level_counts(data: Data, i: int, x_rows: list[int], top: int) -> Floats:
+    """For each dummy and then the reference level: its answers, and those at either end."""
+    rows, y = data.y.of_item(i)
+    levels = data.x[x_rows][:, rows]
+    kinds = np.array([np.ones(len(y)), y == 0, y == top])
+    return np.vstack([levels, ~levels.any(axis=0)]) @ kinds.T

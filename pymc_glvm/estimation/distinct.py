@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from pymc_glvm.arrays import Ints
+from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.spec.data import Data, distinct_columns
+from pymc_glvm.kernels.tables import list_rows
+from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.distinct import distinct_columns
 from pymc_glvm.spec.structure import Structure
 
 
@@ -22,34 +24,47 @@ class Distinct:
     are stacked into a block. None of this depends on the grid, so refining reuses it."""
 
     def __init__(self, problem: Problem, data: Data) -> None:
-        structure, self.data = problem.structure, data
-        examples: list[Ints] = []
-        places = np.full((len(structure.items) + 1, len(data)), -1, dtype=np.int32)
-        for i, item in enumerate(structure.items):
-            present = np.flatnonzero(~np.isnan(data.y[i]))
-            covariates = {structure.covariates[t.covariates] for t in item.terms if t.covariates}
-            keys = [data.y[i, present], *(data.x[row, present] for row in sorted(covariates))]
-            first, places[i, present] = distinct_columns(keys)
-            examples.append(present[first])
-        keys = [np.zeros(len(data)), *data.x[problem.factors.x_rows]]
-        self.prior_examples, places[-1] = distinct_columns(keys)
-        self.examples = np.concatenate([*examples, self.prior_examples])
-        """For each row of each table, one respondent who has that answer."""
-        self.lengths = np.array([*map(len, examples), len(self.prior_examples)])
+        self.problem, self.data, block = problem, data, factor_sets(problem.structure)[1]
+        lengths = data.y.counts + 1
+        cursors, everyone = lengths.cumsum() - lengths, np.arange(len(data))
+        self.rows = np.empty(lengths.sum(), np.int32)
+        """The row of each present answer, by respondent and then by block."""
+        self.offsets = np.empty_like(block)
+        """By table: its first row within its block."""
+        self.block_lengths = np.zeros(block[-1] + 1, np.int64)
+        pointers, tables = np.empty((len(data), block[-1] + 1), np.int64), {}
+        for b in range(len(self.block_lengths)):
+            for i in np.flatnonzero(block == b).tolist():
+                rows, places, *tables[i] = _table(problem, data, i, everyone)
+                self.offsets[i] = self.block_lengths[b]
+                list_rows(rows, places, self.offsets[i], cursors, self.rows)
+                self.block_lengths[b] += len(tables[i][0])
+            pointers[:, b] = cursors
+        self.pointers = np.append(0, pointers)
+
+        examples, answers = zip(*(tables[i] for i in range(len(block))), strict=True)
+        self.examples, self.answers = np.concatenate(examples), np.concatenate(answers)
+        """For each row of each table, one respondent who has its covariates, and its answer."""
+        self.prior_examples = examples[-1]
+        self.lengths = np.array([*map(len, examples)])
         """By table."""
 
-        block = factor_sets(structure)[1]
-        order = np.argsort(block, kind="stable")
-        firsts = np.searchsorted(block[order], np.arange(block[-1] + 1))
-        before = np.cumsum(self.lengths[order]) - self.lengths[order]
-        self.offsets = np.empty_like(before)
-        """By table: its first row within its block."""
-        self.offsets[order] = before - before[firsts][block[order]]
-        self.block_lengths = np.add.reduceat(self.lengths[order], firsts)
 
-        by_respondent = np.ascontiguousarray(places[order].T)
-        is_present = by_respondent >= 0
-        self.rows = (by_respondent + self.offsets[order].astype(np.int32))[is_present]
-        """The row of each present answer, by respondent and then by block."""
-        counts = np.add.reduceat(is_present, firsts, axis=1, dtype=np.int64)
-        self.pointers = np.append(0, counts.cumsum())
+def _table(
+    problem: Problem, data: Data, i: int, everyone: Ints
+) -> tuple[Ints, Floats, Ints, Floats]:
+    """Those in a table and their rows in it; then each row's example and answer."""
+    structure = problem.structure
+    if i == len(structure.items):
+        rows, y, covariates = everyone, np.zeros(len(data)), list(problem.factors.x_rows)
+    else:
+        item, (present, y) = structure.items[i], data.y.of_item(i)
+        rows = everyone[present]
+        covariates = sorted(
+            {structure.covariates[t.covariates] for t in item.terms if t.covariates}
+        )
+        if item.categories and not covariates:
+            codes = np.arange(len(item.categories))
+            return rows, y, np.zeros_like(codes), codes.astype(float)
+    first, places = distinct_columns([y, *(data.x[row, rows] for row in covariates)])
+    return rows, places.astype(float), rows[first], y[first]

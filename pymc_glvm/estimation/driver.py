@@ -15,7 +15,7 @@ from pymc_glvm.estimation.search import Search
 from pymc_glvm.estimation.start import Start, starting_values
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import progress
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.structure import Structure
 
 METHODS = ("auto", "quadrature", "mmcem", "mcem")
@@ -23,7 +23,7 @@ METHODS = ("auto", "quadrature", "mmcem", "mcem")
 
 def estimate(
     structure: Structure,
-    data: Data,
+    data: Respondents,
     method: str,
     random_seed: Seed,
     progressbar: bool,
@@ -43,14 +43,16 @@ def estimate(
     is_refit = start is not None
     starts = None if starts is None else whole_number("starts", starts)
     seed, data = _root_seed(random_seed), data.counted()
-    patterns = data.patterns()
+    patterns = data.merged()
+    if not data.partitions.is_local:  # Each climb fills the cluster.
+        executor = None
     with serial_blas():
-        start = start or starting_values(structure, patterns[0])
+        start = start or starting_values(structure, patterns)
         if not start.table.n_free:
             raise ModelError("Every parameter is fixed, so there is nothing to fit. Free one.")
         if method == "auto":
             problem = Problem(structure, start.table)
-            is_faster = choice.prefers_quadrature(problem, patterns[0], data, start.values)
+            is_faster = choice.prefers_quadrature(problem, patterns, data, start.values)
             method = "quadrature" if is_faster else "mmcem"
         settings = None
         if method != "quadrature":

@@ -1,162 +1,162 @@
 """The Monte Carlo E-step: warm chains for every respondent, and the sums over their draws."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_glvm.arrays import Floats
+from pymc_glvm.estimation import regression
 from pymc_glvm.estimation.problem import Problem, Sums
+from pymc_glvm.estimation.regression import Averaged
 from pymc_glvm.kernels.chains import Schedule
-from pymc_glvm.kernels.gibbs import Record
-from pymc_glvm.parallel import map_parts, split_rows
+from pymc_glvm.kernels.triangles import solve_lower, solve_upper
+from pymc_glvm.parallel import added
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
-from pymc_glvm.spec.data import Data
-from pymc_glvm.spec.structure import Structure
-from pymc_glvm.spec.terms import INTERCEPT
+from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.steps import MengSchillingGibbs
 from pymc_glvm.steps.base import LatentStep
 
-type Averaged = Literal["responses", "factors", "nothing"]
-"""What a probit E-step integrates out exactly, given the draws of the other."""
-
 _POINTS = 32_768
+_NUDGE = 1e-5
 
 
-def is_regression(structure: Structure) -> bool:
-    """Whether the M-step is least squares: binary probit items, with plain loadings only."""
-    return not structure.mean_terms and all(
-        item.family.normal_response == "thresholded"
-        and not item.family.has_cuts
-        and all(term == INTERCEPT or term.loading is not None for term in item.terms)
-        for item in structure.items
-    )
+class Request(NamedTuple):
+    """One E-step, and what the chains must do before it."""
+
+    values: Floats
+    schedule: Schedule
+    order: int
+    moves: list[Floats]
+    """The amounts of parameter expansion since the last, which keep the chains in equilibrium."""
+    restart: bool
+    recentre: bool
+    tune: bool
+    control: bool
 
 
-@dataclass
 class Chains:
     """One part's respondents, their current factors, and the step that moves them."""
 
-    data: Data
-    step: LatentStep
-    state: Floats
+    def __init__(
+        self,
+        problem: Problem,
+        values: Floats,
+        averaged: Averaged | None,
+        data: Data,
+        step: LatentStep,
+    ) -> None:
+        if 0.3 < data.present_share < 0.7:
+            # Neighbours who skipped the same items let the kernels skip them too.
+            data = data.take(np.argsort(np.sin(np.arange(len(data.y))) @ data.y.present))
+        self.problem, self.averaged, self.data, self.step = problem, averaged, data, step
+        self._start(Conditional(problem, values, data))
 
-    @classmethod
-    def start(cls, conditional: Conditional, step: LatentStep) -> "Chains":
-        chains = cls(conditional.data, step, laplace(conditional).modes)
-        step.draw(conditional, chains.state, Schedule(burn=5, draws=0))
-        return chains
+    def _start(self, conditional: Conditional) -> None:
+        self.step = type(self.step).detached(self.problem.structure, self.step.rng)
+        self._centre(conditional, None)
+        self.state = self.geometry.modes.copy()
+        self.step.draw(conditional, self.state, Schedule(burn=5, draws=0))
+
+    def _centre(self, conditional: Conditional, near: Floats | None) -> None:
+        self.geometry = laplace(conditional, near, tolerance=0.03)
+        self.step.adopt(self.geometry)
+        self._centred_at, self._modes = conditional.values, self.geometry.modes
+        self._at_modes: Sums | None = None
+
+    def run(self, request: Request) -> Sums:
+        problem, data, schedule = self.problem, self.data, request.schedule
+        conditional = Conditional(problem, request.values, data)
+        for amounts in request.moves:
+            self.state, self._modes = (problem.moved(z, amounts) for z in (self.state, self._modes))
+        if request.restart:
+            self._start(conditional)
+        elif request.recentre:
+            self._centre(conditional, self._modes)
+        self.step.tune = request.tune
+        batch, parts = max(1, _POINTS // len(data)), []
+        slope = np.zeros_like(self.state) if request.control else None
+        for done in range(0, schedule.draws, batch):
+            draws = min(batch, schedule.draws - done)
+            piece = Schedule(0 if done else schedule.burn, draws, schedule.thin)
+            parts.append(self._sums(conditional, piece, schedule.draws, request.order, slope))
+        sums = added(parts)
+        return sums if slope is None else self._controlled(sums, slope / schedule.draws)
+
+    def _sums(
+        self,
+        conditional: Conditional,
+        piece: Schedule,
+        total: int,
+        order: int,
+        slope: Floats | None,
+    ) -> Sums:
+        """Those of some of the `total` draws. `slope` gains their log posteriors' gradients."""
+        problem, data, weights = self.problem, self.data, self.data.weights / total
+        if self.averaged in ("factors", "nothing"):
+            assert isinstance(self.step, MengSchillingGibbs)
+            record = self.step.augment(conditional, self.state, piece)
+            return regression.augmented_sums(conditional, record, weights, self.averaged)
+        z = self.step.draw(conditional, self.state, piece).z
+        points = z.reshape(len(z), -1), np.tile(np.arange(len(data)), piece.draws)
+        slopes = None if slope is None else -conditional.deviations(*points)[1]
+        own_order = order if self.averaged is None else 1
+        sums = problem.point_sums(
+            conditional, *points, np.tile(weights, piece.draws), own_order, slopes
+        )
+        if slope is not None and slopes is not None:
+            slope += slopes.reshape(z.shape).sum(axis=1)
+        if own_order == order:
+            return sums
+        # A probit item's score given z is the regression's, with each latent response replaced by
+        # its conditional mean.
+        return replace(
+            sums, hessian=regression.hessian(conditional, regression.squares(z, weights))
+        )
+
+    def _controlled(self, sums: Sums, slope: Floats) -> Sums:
+        """With a control variate for each respondent.
+
+        The log posterior's gradient has mean zero, and a Newton step along it undoes a draw's
+        offset from the mode. So the sums' derivative along that step, at a fixed point, adds no
+        bias and cancels the part of their noise that is linear in the factors, which is most.
+        """
+        data, (modes, roots) = self.data, self.geometry
+        solve_lower(roots, slope, len(data))
+        solve_upper(roots, slope, len(data))
+        conditional, rows = Conditional(self.problem, self._centred_at, data), np.arange(len(data))
+        at = partial(self.problem.point_sums, conditional, rows=rows, weights=data.weights, order=1)
+        here = self._at_modes = self._at_modes or at(modes)
+        there = at(modes + _NUDGE * slope)
+        gradient = sums.gradient + (there.gradient - here.gradient) / _NUDGE
+        moments = sums.moments + (there.moments - here.moments) / _NUDGE
+        return replace(sums, gradient=gradient, moments=moments)
 
 
 class EStep:
     def __init__(
         self,
         problem: Problem,
-        data: Data,
+        data: Respondents,
         values: Floats,
         step: type[LatentStep],
         averaged: Averaged | None,
         rng: np.random.Generator,
     ) -> None:
         """`averaged` is None unless the complete data include probit items' latent responses."""
-        self.problem, self.averaged = problem, averaged
-        parts = split_rows(len(data), max(min(len(data) // 2, 2000), 50), 50_000)
-        if data.missing_share > 0.3:
-            # Neighbours who skipped the same items let the kernels skip them too.
-            order = np.lexsort(np.packbits(np.isnan(data.y), axis=0))
-            parts = [order[rows] for rows in parts]
-        steps = [step.detached(problem.structure, stream) for stream in rng.spawn(len(parts))]
-        self.chains = map_parts(
-            lambda k: Chains.start(Conditional(problem, values, data.take(parts[k])), steps[k]),
-            range(len(parts)),
-        )
+        chunks = data.split(max(min(len(data) // 2, 2000), 50), 50_000)
+        steps = [step.detached(problem.structure, stream) for stream in rng.spawn(len(chunks))]
+        self.chains = chunks.derive(partial(Chains, problem, values, averaged), steps)
+        self.tune, self.control = True, False
+        self.restart = self.recentre = False
+        """Whether the next E-step first starts the chains afresh, or finds their modes anew."""
+        self.moves: list[Floats] = []
 
     def __call__(self, values: Floats, schedule: Schedule, order: int) -> Sums:
-        return Sums.total(map_parts(lambda c: self._run(c, values, schedule, order), self.chains))
-
-    def restart(self, values: Floats) -> None:
-        """Start every chain afresh at its posterior mode."""
-
-        def run(old: Chains) -> Chains:
-            step = type(old.step).detached(self.problem.structure, old.step.rng)
-            return Chains.start(Conditional(self.problem, values, old.data), step)
-
-        self.chains = map_parts(run, self.chains)
-
-    def move(self, amounts: Floats) -> None:
-        """Carry the chains along with parameter expansion, which keeps them in equilibrium."""
-        for chains in self.chains:
-            chains.state = self.problem.moved(chains.state, amounts)
-
-    def tune(self, on: bool) -> None:
-        for chains in self.chains:
-            chains.step.tune = on
-
-    def _run(self, chains: Chains, values: Floats, schedule: Schedule, order: int) -> Sums:
-        problem, data = self.problem, chains.data
-        conditional = Conditional(problem, values, data)
-        batch, parts = max(1, _POINTS // len(data)), []
-        for done in range(0, schedule.draws, batch):
-            draws = min(batch, schedule.draws - done)
-            piece = Schedule(0 if done else schedule.burn, draws, schedule.thin)
-            rows, weights = (
-                np.tile(np.arange(len(data)), draws),
-                np.tile(data.weights / schedule.draws, draws),
-            )
-            if self.averaged in ("factors", "nothing"):
-                assert isinstance(chains.step, MengSchillingGibbs)
-                record = chains.step.augment(conditional, chains.state, piece)
-                parts.append(self._augmented_sums(conditional, record, schedule.draws))
-                continue
-            z = chains.step.draw(conditional, chains.state, piece).z
-            flat = z.reshape(len(z), -1)
-            if self.averaged is None or order == 1:
-                parts.append(problem.point_sums(conditional, flat, rows, weights, order))
-            else:
-                # A probit item's score given z is the regression's, with each latent response
-                # replaced by its conditional mean.
-                sums = problem.point_sums(conditional, flat, rows, weights, order=1)
-                squares = _squares(z, data.weights / schedule.draws)
-                parts.append(replace(sums, hessian=self._regression_hessian(data, squares)))
-        return Sums.total(parts)
-
-    def _augmented_sums(self, conditional: Conditional, record: Record, total_draws: int) -> Sums:
-        """The regression's sums from drawn responses, with the factors drawn or integrated out."""
-        data, slots = conditional.data, self.problem.layout.slots
-        weights = data.weights / total_draws
-        z = record.means if self.averaged == "factors" else record.z
-        squares = _squares(z, weights)
-        if self.averaged == "factors":
-            roots = record.roots.transpose(2, 0, 1)
-            variances = np.linalg.inv(roots @ roots.transpose(0, 2, 1))
-            squares[:, 1:, 1:] += (z.shape[1] * weights)[:, None, None] * variances
-        design = np.concatenate([np.ones((1, *z.shape[1:])), z]) * weights
-        cross = np.tensordot(np.nan_to_num(record.responses), design, ((1, 2), (1, 2)))
-        gram = np.tensordot(~np.isnan(data.y), squares, 1)
-        coefficients = np.zeros_like(cross)
-        coefficients[self._slot_items, slots["row"]] = conditional.coef
-        gradient = (cross - np.einsum("iab,ib->ia", gram, coefficients))[
-            self._slot_items, slots["row"]
-        ]
-        return Sums(
-            0.0, gradient, self._regression_hessian(data, squares), squares.sum(axis=0)[None]
-        )
-
-    @property
-    def _slot_items(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.problem.slots)), [len(s) for s in self.problem.slots])
-
-    def _regression_hessian(self, data: Data, squares: Floats) -> Floats:
-        """Minus each item's Gram matrix, over those who answered it, laid out by slot."""
-        layout, items = self.problem.layout, self._slot_items
-        gram = np.tensordot(~np.isnan(data.y), squares, 1)
-        first, rows = layout.items["slots"][items, :1], layout.slots["row"]
-        siblings = np.minimum(first + np.arange(max(map(len, self.problem.slots))), len(rows) - 1)
-        return -gram[items[:, None], rows[:, None], rows[siblings]]
-
-
-def _squares(z: Floats, weights: Floats) -> Floats:
-    """By respondent, the weighted sum over draws of [1, z] [1, z]ᵀ."""
-    design = np.concatenate([np.ones((1, *z.shape[1:])), z]).transpose(2, 0, 1).copy()
-    return weights[:, None, None] * (design @ design.transpose(0, 2, 1))
+        flags = self.restart, self.recentre, self.tune, self.control
+        request = Request(values, schedule, order, self.moves, *flags)
+        self.moves, self.restart, self.recentre = [], False, False
+        return self.chains.advance(methodcaller("run", request))

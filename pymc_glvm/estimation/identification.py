@@ -1,36 +1,54 @@
 """Name the estimates that the data cannot determine."""
 
+from functools import partial
+
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from pymc_glvm.arrays import Floats
+from pymc_glvm.arrays import Bools, Floats
 from pymc_glvm.errors import listing
 from pymc_glvm.estimation.information import Information
 from pymc_glvm.estimation.linalg import relative_spectrum, trusted_inverse
 from pymc_glvm.spec import symmetry
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.spec.terms import INTERCEPT
 
 _FLAT, _FLAT_IF_TOO_MANY = 1e-4, 0.02
+_LEAST_TRIPLES = 20
 
 
-def is_plainly_identified(structure: Structure, data: Data) -> bool:
+def is_plainly_identified(structure: Structure, data: Respondents) -> bool:
     """Whether textbook rules vouch for the model, so that fitting need not check."""
     has_covariates = any(term.covariates for item in structure.items for term in item.terms)
     if structure.curved_factors or (has_covariates and structure.mean_terms):
         return False
-    if data.missing_share > 0.3:
-        return False
     on_mu = structure.loading_positions() >= 0
-    seen = on_mu.T.astype(np.float32) @ ~np.isnan(data.y[:, :: max(1, len(data) // 5000)])
-    if not (seen @ seen.T).all():  # Nobody answered items of both of some two factors.
+    if data.present_share < 0.7:
+        # With items that are seldom seen together, only the simplest designs are safe.
+        if structure.mean_terms or (on_mu.sum(axis=1) != 1).any():
+            return False
+        if data.partitions.total(partial(_seen_in_threes, on_mu)).min() < _LEAST_TRIPLES:
+            return False
+    if not data.spread(5000).partitions.total(partial(_seen_together, on_mu)).all():
         return False
     if structure.exploratory and not structure.fixed and not structure.equal:
         return bool(on_mu.all(axis=1).sum() >= 3 * structure.n_factors)
     on_mu &= structure.table.free[structure.loading_positions()] >= 0
     return bool((on_mu[on_mu.sum(axis=1) == 1].sum(axis=0) >= 3).all())
+
+
+def _seen_in_threes(loads: Bools, data: Data) -> Floats:
+    """For each item, how many answered it and two more of its factor."""
+    present = data.y.present
+    return (present @ (1.0 * loads.T @ present >= 3).T)[loads]
+
+
+def _seen_together(loads: Bools, data: Data) -> Floats:
+    """Factors by factors: positive if somebody answered items of both."""
+    seen = 1.0 * loads.T @ data.y.present
+    return seen @ seen.T
 
 
 def flatness(structure: Structure, table: ParameterTable) -> float:

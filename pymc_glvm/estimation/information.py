@@ -1,91 +1,120 @@
 """The observed information by Louis's formula, on the nodes of any rule."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
+from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.estimation.rules import Nodes, Rule
+from pymc_glvm.estimation.scores import Scorer
+from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.scores import Moments
+from pymc_glvm.parallel import added
 from pymc_glvm.posterior.conditional import Conditional
-
-_SLICE = 1024
 
 
 class Information(NamedTuple):
     observed: Floats
     expansion: Expansion
     """Its `information` is what complete data would hold: the yardstick for `observed`."""
-    row_scores: Floats | None
-    """Respondents by free parameters, if asked for: each one's gradient, unweighted."""
 
 
-def information(rule: Rule, values: Floats, row_scores: bool = False) -> Information:
+def information(rule: Rule, values: Floats) -> Information:
     """The complete-data information, less the posterior variance of the complete-data score.
 
     On adaptive nodes, both terms are those of the expanded model. The difference is the same, but
     the terms are smaller, by far in a long test, so it survives the noise of sampled nodes. That
     rests on integrating by parts, which the edge of a shared grid would spoil.
     """
-    problem = rule.problem
-    expansion = Expansion(problem, values, rule.coarsened().sums(values, order=2))
-    coupling = expansion.coupling if rule.follows_posterior else None
-
-    def run(conditional: Conditional, blocks: Iterator[Nodes]) -> tuple[Sums, Floats, list[Floats]]:
-        missing = np.zeros((problem.table.n_free,) * 2)
-        sums, scores = [], []
-        for nodes in blocks:
-            block_sums, means = _add_variance(problem, conditional, nodes, coupling, missing)
-            sums.append(block_sums)
-            scores += [means] if row_scores else []
-        return Sums.total(sums), missing, scores
-
-    parts = rule.map(values, run)
-    observed = expansion.exact_information(
-        Sums.total([part[0] for part in parts]), rule.follows_posterior
-    )
-    for _, missing, _ in parts:
-        observed -= missing
-    scores = np.vstack([block for part in parts for block in part[2]]) if row_scores else None
-    return Information(observed, expansion, scores)
+    problem, is_expanded = rule.problem, rule.follows_posterior
+    sums, covariance = rule.total(values, partial(_score_covariance, is_expanded))
+    expansion, n = Expansion(problem, values, sums), problem.table.n_free
+    observed = expansion.exact_information(sums, is_expanded)
+    covariance += covariance.T
+    covariance /= 2
+    observed -= expansion.profiled(covariance) if is_expanded else covariance[:n, :n]
+    return Information(observed, expansion)
 
 
-def _add_variance(
-    problem: Problem,
-    conditional: Conditional,
-    nodes: Nodes,
-    coupling: Floats | None,
-    missing: Floats,
+def _scorer(is_expanded: bool, conditional: Conditional, order: int = 0) -> Scorer:
+    problem = cast(Problem, conditional.model)
+    out = problem.empty_outputs(order) if order else Outputs()
+    return Scorer(conditional, problem.moves if is_expanded else problem.moves[:0], out)
+
+
+def _score_covariance(
+    is_expanded: bool, conditional: Conditional, blocks: Iterator[Nodes]
 ) -> tuple[Sums, Floats]:
-    """Add a block's share to `missing`. Returns its sums, and each respondent's mean score."""
-    prior, row_weights = problem.prior, conditional.data.weights
-    along = prior.directions(conditional.values)
-    out = problem.empty_outputs(order=2)
-    weights = nodes.weights * row_weights[nodes.rows]
-    first = nodes.rows[0]
-    means = np.zeros((len(nodes.loglik), len(missing)))
-    for start in range(0, len(weights), _SLICE):
-        at = slice(start, start + _SLICE)
-        rows: Ints = nodes.rows[at]
-        z, scores = nodes.z[:, at], np.zeros((len(missing), len(rows)))
-        slope = out.slope if coupling is None else -conditional.deviations(z, rows)[1]
-        conditional.add_items(z, rows, out._replace(slope=slope, scores=scores), weights[at])
-        if len(prior.free):
-            own = prior.scores(conditional, z, rows, along)
-            for place, row in zip(prior.free, own, strict=True):
-                scores[place] += row
-        if coupling is not None:
-            k, j = problem.moves.T
-            design = np.vstack([np.ones(len(rows)), z])
-            scores -= coupling.T @ (slope[k] * design[j] + (j == k + 1)[:, None])
-        membership = np.zeros((rows[-1] - rows[0] + 1, len(rows)))
-        membership[rows - rows[0], np.arange(len(rows))] = nodes.weights[at]
-        means[rows[0] - first : rows[-1] - first + 1] += membership @ scores.T
-        scores *= np.sqrt(weights[at])
-        missing += scores @ scores.T
-    own_weights = row_weights[first : first + len(means)]
-    missing -= (means.T * own_weights) @ means
-    moments = prior.moments(conditional, nodes.z, nodes.rows, weights)
-    return Sums(float(nodes.loglik @ own_weights), out.gradient, out.hessian, moments), means
+    scorer, moments = _scorer(is_expanded, conditional, order=2), []
+    covariance = np.zeros((scorer.count, scorer.count))
+    for nodes in blocks:
+        scorer.add(nodes, Moments(covariance=covariance))
+        weights = nodes.weights * conditional.data.weights[nodes.rows]
+        moments.append(scorer.problem.prior.moments(conditional, nodes.z, nodes.rows, weights))
+    return Sums(0.0, scorer.out.gradient, scorer.out.hessian, added(moments)), covariance
+
+
+def _mean_scores(
+    coupling: Floats | None, conditional: Conditional, blocks: Iterator[Nodes]
+) -> Iterator[tuple[slice, Floats]]:
+    """Blocks of respondents and their gradients. Those in the moves are a control variate."""
+    scorer = _scorer(coupling is not None, conditional)
+    for nodes in blocks:
+        means, moves = np.hsplit(scorer.means(nodes), [scorer.problem.table.n_free])
+        rows = slice(nodes.rows[0], nodes.rows[-1] + 1)
+        yield rows, means if coupling is None else means - moves @ coupling
+
+
+def row_scores(rule: Rule, values: Floats) -> Floats:
+    """Respondents by free parameters: each one's gradient, unweighted."""
+
+    def run(conditional: Conditional, blocks: Iterator[Nodes]) -> Floats:
+        return np.vstack([scores for _, scores in _mean_scores(None, conditional, blocks)])
+
+    return np.vstack(rule.map(values, run))
+
+
+def score_variance(rule: Rule, values: Floats, expansion: Expansion) -> Floats:
+    """The middle of a survey design's sandwich: the total score's variance over clusters or,
+    without them, over the rule's rows."""
+    coupling = expansion.coupling if rule.follows_posterior else None
+    if rule.problem.structure.weighting.clusters is None:
+        total, squares = rule.total(values, partial(_score_moments, coupling))
+        count = len(rule.data)
+    else:
+        found = zip(*rule.map(values, partial(_cluster_scores, coupling)), strict=True)
+        _, scores = _by_cluster(*map(np.concatenate, found))
+        total, squares, count = scores.sum(axis=0), scores.T @ scores, len(scores)
+    return (squares - np.outer(total, total) / count) * count / (count - 1)
+
+
+def _score_moments(
+    coupling: Floats | None, conditional: Conditional, blocks: Iterator[Nodes]
+) -> tuple[Floats, Floats]:
+    weights = conditional.data.weights[:, None]
+    weighted = (weights[rows] * own for rows, own in _mean_scores(coupling, conditional, blocks))
+    return added((own.sum(axis=0), own.T @ own) for own in weighted)
+
+
+def _cluster_scores(
+    coupling: Floats | None, conditional: Conditional, blocks: Iterator[Nodes]
+) -> tuple[Ints, Floats]:
+    data = conditional.data
+    assert data.cluster is not None
+    labels, place = np.unique(data.cluster, return_inverse=True)
+    totals = np.zeros((len(labels), conditional.model.table.n_free))
+    for rows, scores in _mean_scores(coupling, conditional, blocks):
+        met, own = _by_cluster(place[rows], data.weights[rows, None] * scores)
+        totals[met] += own
+    return labels, totals
+
+
+def _by_cluster(cluster: Ints, scores: Floats) -> tuple[Ints, Floats]:
+    labels, place = np.unique(cluster, return_inverse=True)
+    members = sparse.csr_array((np.ones(len(place)), (place, np.arange(len(place)))))
+    return labels, members @ scores

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from pymc_glvm.arrays import Ints
 from pymc_glvm.estimation import choice, quadrature
 from pymc_glvm.estimation.inference import Inference, Loglik
 from pymc_glvm.estimation.outcome import Outcome
@@ -15,7 +14,7 @@ from pymc_glvm.estimation.triangle import Triangle
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import Report, silent
 from pymc_glvm.spec import symmetry
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.structure import Structure
 
 if TYPE_CHECKING:
@@ -38,8 +37,8 @@ class Job:
     """All that a climb from one start needs. It can be sent to another process."""
 
     structure: Structure
-    data: Data
-    patterns: tuple[Data, Ints]
+    data: Respondents
+    patterns: Respondents
     method: str
     seed: int
     max_iter: int
@@ -56,7 +55,7 @@ class Job:
                 return None
 
     def climb(self, start: Start, number: int, report: Report) -> Estimate:
-        structure, patterns = self.structure, self.patterns[0]
+        structure, patterns = self.structure, self.patterns
         is_turnable = bool(start.anchors) and not self.is_refit
         problem = Problem(structure, structure.table if is_turnable else start.table)
         rng, values, rule = np.random.default_rng([self.seed, 0, number]), start.values, None
@@ -87,8 +86,8 @@ class Job:
 
     def _on_subsample(self, problem: Problem, start: Start, report: Report) -> np.ndarray:
         """Far from the maximum, a sample points the way as well as all rows do."""
-        sample = self.patterns[0].sample(_SUBSAMPLE, np.random.default_rng(0))
-        sample = replace(sample, weights=sample.weights / sample.weights.mean())
+        sample = self.patterns.sample(_SUBSAMPLE, np.random.default_rng(0))
+        sample = sample.scaled(len(sample) / sample.totals.weight)
         if self.settings is None:
             rule = choice.quadrature_rule(problem, sample, start.values)
             climb = quadrature.Climb(rule, start.values, 8, report)

@@ -1,8 +1,8 @@
 """Where the nodes of a shared grid lie."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import chdtri
@@ -11,7 +11,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Respondents
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,18 @@ class Lattice:
     covariance: Floats
 
     @classmethod
-    def for_posteriors(cls, problem: Problem, data: Data, values: Floats) -> "Lattice":
+    def for_posteriors(cls, problem: Problem, data: Respondents, values: Floats) -> "Lattice":
         """Spacing from the narrowest posteriors of a sample, and radius from the farthest."""
-        sample = data.take(np.unique(np.linspace(0, len(data) - 1, 400).astype(int)))
-        conditional = Conditional(problem, values, sample)
-        modes, roots = laplace(conditional)
-        precision = np.quantile((roots**2).sum(axis=1), 0.9, axis=1)
-        centre = conditional.means.mean(axis=1)
-        between = conditional.means - centre[:, None]
-        widest = np.trace(conditional.covariances, axis1=1, axis2=2).argmax()
-        covariance = conditional.covariances[widest] + between @ between.T / len(sample)
+        found = data.spread(400).partitions.map(partial(_posteriors, problem, values))
+        means, modes, precisions = map(np.hstack, zip(*found, strict=True))
+        precision, centre = np.quantile(precisions, 0.9, axis=1), means.mean(axis=1)
+        between, covariances = means - centre[:, None], problem.factors.covariances(values)
+        widest = np.trace(covariances, axis1=1, axis2=2).argmax()
+        covariance = covariances[widest] + between @ between.T / means.shape[1]
         offsets = modes - centre[:, None]
         farthest = math.sqrt((offsets * np.linalg.solve(covariance, offsets)).sum(axis=0).max())
         radius = max(
-            math.sqrt(chdtri(len(centre), 2e-4 / max(data.weights.sum(), 100))), farthest + 1.5
+            math.sqrt(chdtri(len(centre), 2e-4 / max(data.totals.weight, 100))), farthest + 1.5
         )
         return cls(np.minimum(1.25 / np.sqrt(precision), 0.6), radius, centre, covariance)
 
@@ -68,3 +66,16 @@ class Lattice:
     @cached_property
     def nodes(self) -> Floats:
         return self.centre[:, None] + self.steps * self.spacing[:, None]
+
+    def probes(self) -> "list[Lattice]":
+        """Finer along each axis in turn, and then wider."""
+        units = np.eye(len(self.spacing))
+        finer = [replace(self, spacing=self.spacing / (1 + 0.5 * unit)) for unit in units]
+        return [*finer, replace(self, radius=self.radius + 1.25)]
+
+
+def _posteriors(problem: Problem, values: Floats, data: Data) -> tuple[Floats, Floats, Floats]:
+    """Factors by respondents: the prior means, the posterior modes and their precisions."""
+    conditional = Conditional(problem, values, data)
+    modes, roots = laplace(conditional)
+    return conditional.means, modes, (roots**2).sum(axis=1)

@@ -3,7 +3,7 @@
 import psutil
 
 from pymc_glvm.errors import ModelError
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.structure import Structure
 
 MAX_QUADRATURE_FACTORS = 5
@@ -20,7 +20,7 @@ def check_quadrature(structure: Structure) -> None:
         )
 
 
-def check_size(structure: Structure, data: Data) -> None:
+def check_size(structure: Structure, data: Respondents) -> None:
     """Standard errors need dense matrices with a row and column for each parameter."""
     n_params = structure.table.n_free
     remedy = "Tie parameters with equal=, merge categories, or use fewer items or factors."
@@ -29,7 +29,8 @@ def check_size(structure: Structure, data: Data) -> None:
             f"The model has {n_params:,} free parameters, and a fit takes at most "
             f"{MAX_PARAMETERS:,}. {remedy}"
         )
-    needed = 8 * _MATRICES * n_params**2 + _DATA_COPIES * (data.y.nbytes + data.x.nbytes)
+    needed = 8 * _MATRICES * n_params**2
+    needed += _DATA_COPIES * data.totals.nbytes if data.partitions.is_local else 0
     if needed > (present := psutil.virtual_memory().total):
         raise ModelError(
             f"Fitting {n_params:,} parameters to {len(data):,} rows takes about "

@@ -17,6 +17,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.linalg import positive_blocks, positive_inverse
 from pymc_glvm.estimation.prior import Directions
 from pymc_glvm.estimation.problem import Problem, Sums
+from pymc_glvm.spec.cells import as_array
 
 
 class Expansion:
@@ -115,12 +116,13 @@ class Expansion:
         border = self._joint[:, self.n_free :].toarray().T
         return positive_inverse(border[:, self.n_free :], border[:, : self.n_free])
 
-    def _profiled(self, joint: Any) -> Floats:
-        """The information along the parameters when the map follows them by `coupling`."""
+    def profiled(self, joint: Any) -> Floats:
+        """The information along the parameters when the map follows them by `coupling`. It
+        overwrites a dense `joint`."""
         n, coupling = self.n_free, self.coupling
-        border = joint[:, n:].toarray()
+        border = as_array(joint[:, n:])
         half = (border[:n] - 0.5 * coupling.T @ border[n:]) @ coupling
-        information = joint[:n, :n].toarray()
+        information = as_array(joint[:n, :n])
         information -= half
         information -= half.T
         return information
@@ -128,7 +130,7 @@ class Expansion:
     @cached_property
     def information(self) -> Floats:
         """Dense, for the parameters alone. It is never indefinite."""
-        return self._profiled(self._joint)
+        return self.profiled(self._joint)
 
     def exact_information(self, sums: Sums, expanded: bool) -> Floats:
         """The same from other sums, as Louis's formula needs it: with every second derivative
@@ -144,4 +146,4 @@ class Expansion:
         free = problem.layout.slots["free"][source]
         entries = sums.gradient[target[free >= 0]], (free[free >= 0], self.n_free + move[free >= 0])
         cross = sparse.csc_array(entries, shape=joint.shape)
-        return self._profiled(joint - cross - cross.T)
+        return self.profiled(joint - cross - cross.T)

@@ -1,17 +1,18 @@
 """Chains of the E-step at the final estimates, for diagnosis."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pymc_glvm.arrays import Floats
-from pymc_glvm.estimation.e_step import Chains
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.parallel import map_parts
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.spec.data import Data
+from pymc_glvm.posterior.laplace import laplace
+from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.steps.base import Draws, LatentStep
 
 N_CHAINS, N_DRAWS = 4, 400
@@ -42,18 +43,40 @@ class Mixing(NamedTuple):
 
 
 def watch_chains(
-    problem: Problem, data: Data, values: Floats, step: type[LatentStep], rng: np.random.Generator
+    problem: Problem,
+    data: Respondents,
+    values: Floats,
+    step: type[LatentStep],
+    rng: np.random.Generator,
 ) -> Mixing:
     """Run unthinned chains for a random sample, and keep some that span the factors' range."""
+    # The chains run beside their data, so they come from one partition: the largest.
+    largest = int(np.argmax(data.partitions.map(len)))
+    streams = [rng if k == largest else None for k in range(len(data.partitions))]
+    return data.partitions.map(partial(_watch, problem, values, step), streams)[largest]
+
+
+def _watch(
+    problem: Problem,
+    values: Floats,
+    step: type[LatentStep],
+    data: Data,
+    rng: np.random.Generator | None,
+) -> Any:
+    if rng is None:
+        return None
     sample = data.take(np.sort(rng.choice(len(data), min(_WATCHED, len(data)), replace=False)))
 
     def run(stream: np.random.Generator) -> Draws:
-        conditional = Conditional(problem, values, sample)
-        chains = Chains.start(conditional, step.detached(problem.structure, stream))
+        conditional, sampler = (
+            Conditional(problem, values, sample),
+            step.detached(problem.structure, stream),
+        )
+        state = laplace(conditional).modes
         for _ in range(3):
-            chains.step.draw(conditional, chains.state, Schedule(burn=20, draws=0))
-        chains.step.tune = False
-        return chains.step.draw(conditional, chains.state, Schedule(0, N_DRAWS))
+            sampler.draw(conditional, state, Schedule(burn=20, draws=0))
+        sampler.tune = False
+        return sampler.draw(conditional, state, Schedule(0, N_DRAWS))
 
     draws = map_parts(run, rng.spawn(N_CHAINS))
     z = np.stack([chain.z for chain in draws]).transpose(0, 2, 3, 1)

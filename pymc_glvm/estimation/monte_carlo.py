@@ -19,7 +19,7 @@ from pymc_glvm.estimation.stride import Stride
 from pymc_glvm.estimation.triangle import flat_directions
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.progress import Report
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 
 _WARMUP = (6, 60)
 _APPROACHES = 15
@@ -46,9 +46,9 @@ class Curvature:
 
     @classmethod
     def at(
-        cls, problem: Problem, data: Data, theta: Floats, rng: np.random.Generator
+        cls, problem: Problem, data: Respondents, theta: Floats, rng: np.random.Generator
     ) -> "Curvature":
-        values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()[0]
+        values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()
         n_nodes = power_of_two(30_000 / len(data), 16, 1024)
         rule = Importance(problem, data, values, n_nodes, rng)
         turns = flat_directions(problem.structure, problem.table, values)
@@ -62,7 +62,7 @@ class Curvature:
             )
             if attempt or np.abs(shares).min() > 0.06:
                 break
-            rule.redraw(8 * n_nodes, rng)  # A small share is a small difference of large sums.
+            rule = rule.redrawn(8 * n_nodes)  # A small share is a small difference of large sums.
         order = np.argsort(np.abs(shares))
         shares, axes = np.maximum(np.abs(shares[order]), _LEAST_SHARE), axes[:, order]
         inverse_axes = np.linalg.inv(axes)
@@ -86,8 +86,8 @@ class MonteCarloEM:
     def __init__(
         self,
         problem: Problem,
-        data: Data,
-        patterns: Data,
+        data: Respondents,
+        patterns: Respondents,
         values: Floats,
         settings: Settings,
         rng: np.random.Generator,
@@ -101,7 +101,7 @@ class MonteCarloEM:
         self.average: Average | None = None
         self.curvature: Curvature | None = None
         # A chain that stands for many rows has that much more noise to average away.
-        self._crowding = float(data.weights @ data.weights / data.weights.sum())
+        self._crowding = data.totals.square_weight / data.totals.weight
 
     @property
     def values(self) -> Floats:
@@ -125,6 +125,7 @@ class MonteCarloEM:
         draws = self.settings.draws or int(np.clip(4000 * self._crowding / len(self.data), 2, 64))
         previous, reversals = np.zeros_like(self.theta), 0
         while len(self.history) < min(_WARMUP[1], self.settings.max_iter):
+            self.e_step.recentre = len(self.history) in (2, 5, 10, 20, 40)
             gradient, step = self._em_iteration("warm-up", draws)
             reversals += bool(gradient @ previous < 0.3 * gradient @ step)
             previous = step
@@ -159,7 +160,7 @@ class MonteCarloEM:
         draws, spread_over = settings.draws or _FIRST_DRAWS, 32 if settings.accelerate else 256
         while len(self.history) < settings.max_iter:
             curvature = self.curvature or self._update_curvature(self.theta)
-            self.e_step.tune(len(averager.draws) < 4)
+            self.e_step.tune = len(averager.draws) < 4
             theta = self.theta
             if settings.accelerate:
                 gradient = self._accelerated_iteration("averaging", curvature, draws, gain=0.3)
@@ -200,6 +201,11 @@ class MonteCarloEM:
 
     def _update_curvature(self, theta: Floats) -> Curvature:
         self.curvature = Curvature.at(self.problem, self.patterns, theta, self.rng)
+        self.e_step.recentre = True
+        self.e_step.control = self.settings.accelerate and self.settings.averaged in (
+            None,
+            "responses",
+        )
         return self.curvature
 
     def _is_hopeless(self, curvature: Curvature) -> bool:
@@ -233,7 +239,7 @@ class MonteCarloEM:
         gradient -= noise @ expansion.coupling
         self._take(stage, step, amounts, draws)
         if stage == "warm-up" and expansion.narrowness > _NARROW:
-            self.e_step.restart(self.values)  # Early steps move such posteriors beyond reach.
+            self.e_step.restart = True  # Early steps move such posteriors beyond reach.
         return gradient, step
 
     def _accelerated_iteration(
@@ -260,7 +266,7 @@ class MonteCarloEM:
         while self.problem.structure.violation(table.expand(self.theta + 2 * length * step)):
             length /= 2
         self.theta = self.theta + length * step
-        self.e_step.move(length * amounts)
+        self.e_step.moves.append(length * amounts)
         self.history.add(stage, before, self.values, draws=draws)
 
     def _outcome(self, message: str, converged: bool = False) -> Outcome:

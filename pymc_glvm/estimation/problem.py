@@ -29,10 +29,6 @@ class Sums:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Sums(*(a + b for a, b in pairs))
 
-    @staticmethod
-    def total(parts: "list[Sums]") -> "Sums":
-        return sum(parts[1:], parts[0])
-
 
 class Problem(CompiledModel):
     """A model to estimate under a given table of constraints."""
@@ -47,11 +43,18 @@ class Problem(CompiledModel):
         return Outputs(gradient=np.zeros(len(self.layout.slots)), hessian=np.zeros(shape))
 
     def point_sums(
-        self, conditional: Conditional, z: Floats, rows: Ints, weights: Floats, order: int
+        self,
+        conditional: Conditional,
+        z: Floats,
+        rows: Ints,
+        weights: Floats,
+        order: int,
+        slope: Floats | None = None,
     ) -> Sums:
-        """The sums over weighted points, whether they are nodes or draws."""
+        """The sums over weighted points, whether they are nodes or draws. `slope` gains the
+        gradient in the factors of the items' log-densities."""
         out = self.empty_outputs(order)
-        conditional.add_items(z, rows, out, weights)
+        conditional.add_items(z, rows, out if slope is None else out._replace(slope=slope), weights)
         return Sums(
             0.0, out.gradient, out.hessian, self.prior.moments(conditional, z, rows, weights)
         )

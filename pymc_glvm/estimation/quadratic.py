@@ -26,8 +26,8 @@ class Quadratic:
     def at(cls, problem: Problem, data: Data, values: Floats, seed: int) -> Self:
         """In the free parameters. `values` need not be a maximum."""
         data = data.counted()
-        patterns = data.patterns()
-        rule = posterior_rule(problem, patterns[0], values, seed)
+        patterns = data.merged()
+        rule = posterior_rule(problem, patterns, values, seed)
         sums = rule.sums(values)
         if isinstance(rule, Quadrature):
             loglik = Loglik(sums.loglik, 0.0)

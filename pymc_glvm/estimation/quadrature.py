@@ -15,7 +15,7 @@ from pymc_glvm.estimation.rules import Quadrature
 from pymc_glvm.estimation.stride import Stride
 from pymc_glvm.estimation.triangle import flat_directions
 from pymc_glvm.progress import Report
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 
 _EM_STEPS = 25
 _ROUND_STEPS = 60
@@ -89,7 +89,7 @@ class Climb:
 
     def em(self) -> None:
         """EM steps with a Newton M-step, for as long as they gain quickly."""
-        last, small = np.inf, 0.002 * self.rule.data.weights.sum()
+        last, small = np.inf, 0.002 * self.rule.data.totals.weight
         for _ in range(min(_EM_STEPS, self.max_iter)):
             before = self.point.sums.loglik
             if not self._advance("em", self.expansion().solve(self.point.gradient)[0], order=2):
@@ -130,7 +130,12 @@ class Climb:
 
 
 def maximise(
-    problem: Problem, data: Data, values: Floats, max_iter: int, report: Report, to_beat: float
+    problem: Problem,
+    data: Respondents,
+    values: Floats,
+    max_iter: int,
+    report: Report,
+    to_beat: float,
 ) -> tuple[Outcome, Quadrature]:
     """A climb that stays far below `to_beat`, the result of another start, is given up."""
     climb = Climb(quadrature_rule(problem, data, values), values, max_iter, report)
@@ -159,7 +164,7 @@ def maximise(
     loglik = climb.point.sums.loglik
     # A climb into a boundary feeds on its rule's error, so that rule's value means nothing.
     if error > PROMISED_ERROR and (fresh := _fresh_rule(climb, error)):
-        loglik, error, at_top = float(fresh[0].row_loglik(values) @ data.weights), fresh[1], False
+        loglik, error, at_top = fresh[0].loglik(values), fresh[1], False
     outcome = Outcome(values, climb.history, loglik=(loglik, error))
     outcome.settings = {"nodes": climb.rule.description}
     if problem.structure.covariates and not found:

@@ -1,15 +1,16 @@
 """Every integral over the factors is weighted nodes for each respondent."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem, Sums
-from pymc_glvm.parallel import map_parts
+from pymc_glvm.parallel import Parts, added
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Respondents
 
 LOGLIK_TOLERANCE = 0.004
 """The estimated error at which quadrature stops refining: well inside the promised 0.01."""
@@ -37,45 +38,72 @@ class Nodes(NamedTuple):
         return np.add.reduceat(quantity * self.weights, self.starts, axis=-1)
 
 
-class Rule:
-    """A way to place the nodes. The respondents are split into parts, one to a task."""
+class Part:
+    """A way to place the nodes of one chunk of respondents."""
 
     problem: Problem
     data: Data
-    parts: list[Data]
+
+    def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
+        """In blocks of bounded size."""
+        raise NotImplementedError
+
+    def given(self, values: Floats) -> Conditional:
+        return Conditional(self.problem, values, self.data)
+
+    def apply[R](self, values: Floats, function: Callable[[Conditional, Iterator[Nodes]], R]) -> R:
+        conditional = self.given(values)
+        return function(conditional, self.nodes(conditional))
+
+    def row_loglik(self, values: Floats) -> Floats:
+        return np.concatenate([nodes.loglik for nodes in self.nodes(self.given(values))])
+
+    def sums(self, values: Floats, order: int) -> Sums:
+        conditional = self.given(values)
+        return added(
+            node_sums(self.problem, conditional, b, order) for b in self.nodes(conditional)
+        )
+
+    def gaps(self, values: Floats, others: Iterable["Part"]) -> Floats:
+        """For each of other rules: the sum of its differences from this one's log-likelihoods,
+        and that of their squares."""
+        here = self.row_loglik(values)
+        gaps = np.array([other.row_loglik(values) - here for other in others]) * self.data.weights
+        return np.array([gaps.sum(axis=1), (gaps * gaps).sum(axis=1)])
+
+
+class Rule:
+    """Nodes for all respondents, in parts that are one task each."""
+
+    problem: Problem
+    data: Respondents
+    parts: Parts[Any]
     follows_posterior = False
     """Whether the nodes are placed on each posterior, and so reach as far into its tails."""
-
-    def nodes(self, part: int, conditional: Conditional) -> Iterator[Nodes]:
-        """The part's nodes, in blocks of bounded size."""
-        raise NotImplementedError
 
     def map[R](
         self, values: Floats, function: Callable[[Conditional, Iterator[Nodes]], R]
     ) -> list[R]:
         """`function` of each part's nodes."""
+        return self.parts.map(methodcaller("apply", values, function))
 
-        def run(part: int) -> R:
-            conditional = Conditional(self.problem, values, self.parts[part])
-            return function(conditional, self.nodes(part, conditional))
+    def total[R](self, values: Floats, function: Callable[[Conditional, Iterator[Nodes]], R]) -> R:
+        """The sum of what `map` gives."""
+        return self.parts.total(methodcaller("apply", values, function))
 
-        return map_parts(run, range(len(self.parts)))
-
-    def coarsened(self) -> "Rule":
-        """A cheaper rule, if there is one, for when rough sums will do."""
-        return self
+    def on(self, data: Respondents, values: Floats) -> "Rule":
+        """The same kind and number of nodes, for other respondents."""
+        raise NotImplementedError
 
     def row_loglik(self, values: Floats) -> Floats:
-        parts = self.map(values, lambda _, blocks: [nodes.loglik for nodes in blocks])
-        return np.concatenate([block for part in parts for block in part])
+        return np.concatenate(self.parts.map(methodcaller("row_loglik", values)))
+
+    def loglik(self, values: Floats) -> float:
+        return float(self.parts.total(lambda part: part.row_loglik(values) @ part.data.weights))
 
     def sums(self, values: Floats, order: int = 1) -> Sums:
         """The log-likelihood and what gives its gradient; at order 2, the M-step's curvature."""
-
-        def total(conditional: Conditional, blocks: Iterator[Nodes]) -> Sums:
-            return Sums.total([node_sums(self.problem, conditional, b, order) for b in blocks])
-
-        return Sums.total(self.map(values, total))
+        return self.parts.total(methodcaller("sums", values, order))
 
 
 def node_sums(problem: Problem, conditional: Conditional, nodes: Nodes, order: int) -> Sums:
@@ -108,8 +136,8 @@ class Quadrature(Rule):
         """The error of the log-likelihood, and a finer rule if it needs and can afford one."""
         raise NotImplementedError
 
-    def discrepancy(self, one: Floats, other: Floats) -> float:
-        """Between two rules' `row_loglik`. The root sum of squares guards against luck in which
-        large errors cancel."""
-        gaps = (one - other) * self.data.weights
-        return float(np.nan_to_num(max(abs(gaps.sum()), np.linalg.norm(gaps)), nan=np.inf))
+
+def discrepancy(gaps: Floats) -> Floats:
+    """From the total of `Part.gaps`. The root sum of squares guards against luck in which large
+    errors cancel."""
+    return np.nan_to_num(np.maximum(np.abs(gaps[0]), np.sqrt(gaps[1])), nan=np.inf)

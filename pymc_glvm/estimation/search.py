@@ -64,7 +64,7 @@ class Search:
             self._keep(result)
 
     def _scatter(self, starts: int | None) -> None:
-        structure, patterns = self.job.structure, self.job.patterns[0]
+        structure, patterns = self.job.structure, self.job.patterns
         is_sure = self.found and not self.found[0].outcome.problems and _has_one_peak(structure)
         most = starts or (1 if is_sure else _MOST_STARTS)
         while self.tried < most and (starts or not self._agree()):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pymc_glvm.errors import ModelError, whole_number
-from pymc_glvm.estimation.e_step import Averaged, is_regression
+from pymc_glvm.estimation.regression import Averaged, is_regression
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.steps import LatentLangevin, MengSchillingGibbs
 from pymc_glvm.steps.base import LatentStep

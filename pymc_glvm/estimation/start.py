@@ -1,5 +1,6 @@
 """Starting values from a linear factor analysis of the items' normal scores."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +12,17 @@ from pymc_glvm.errors import ModelError
 from pymc_glvm.estimation.stride import location_units
 from pymc_glvm.estimation.triangle import Triangle
 from pymc_glvm.spec import symmetry
+from pymc_glvm.spec.cells import as_array
 from pymc_glvm.spec.correlations import interior_correlations
-from pymc_glvm.spec.data import Data, known_inputs
+from pymc_glvm.spec.data import Data, Respondents
+from pymc_glvm.spec.distinct import Frequencies
 from pymc_glvm.spec.parameters import ParameterTable
+from pymc_glvm.spec.predictors import known_inputs
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.spec.terms import INTERCEPT
 
-_MOST_ROWS = 20_000
+_PAIRS = 5000
+"""About how many respondents each correlation rests on, in a large sample."""
 _MOST_COMMUNALITY = 0.85
 
 
@@ -28,7 +33,7 @@ class Start(NamedTuple):
     anchors: tuple[str, ...]
 
 
-def starting_values(structure: Structure, data: Data, attempt: int = 0) -> Start:
+def starting_values(structure: Structure, data: Respondents, attempt: int = 0) -> Start:
     """The first attempt is the best guess. Later ones scatter around it, the same way each time."""
     loadings, corr = _factor_analysis(structure, *_correlations(data))
     triangle, rng = Triangle.choose(structure, loadings), np.random.default_rng(attempt)
@@ -41,24 +46,31 @@ def starting_values(structure: Structure, data: Data, attempt: int = 0) -> Start
     return Start(triangle.table, values, triangle.anchors)
 
 
-def _correlations(data: Data) -> tuple[Floats, Floats]:
+def _correlations(data: Respondents) -> tuple[Floats, Floats]:
     """The latent responses' correlations over complete pairs, and the weight behind each."""
-    data = data.sample(_MOST_ROWS, np.random.default_rng(0))
-    present = ~np.isnan(data.y)
-    scores = np.zeros_like(data.y)
-    for y, there, row in zip(data.y, present, scores, strict=True):
-        if there.any():
-            place = np.unique(y[there], return_inverse=True)[1]
-            shares = np.bincount(place, data.weights[there]) / data.weights[there].sum()
-            edges = ndtri(np.clip(np.cumsum(shares)[:-1], 1e-12, 1 - 1e-12))
-            density = np.exp(-0.5 * edges**2) / np.sqrt(2 * np.pi)
-            means = -np.diff(density, prepend=0, append=0) / shares
-            # Dividing by the variance undoes, to first order, the attenuation by coarse categories.
-            row[there] = means[place] / max(shares @ means**2, 0.3)
-    counts = (present * data.weights) @ present.T
+    scores = [(margin.values, _normal_scores(margin.weights)) for margin in data.margins]
+    sample = data.sample(int(_PAIRS / max(data.present_share**2, 0.1)), np.random.default_rng(0))
+    products, counts = sample.partitions.total(partial(_cross_products, scores))
     np.fill_diagonal(counts, 0)
-    corr = np.clip((scores * data.weights) @ scores.T / np.maximum(counts, 1e-9), -0.95, 0.95)
+    corr = np.clip(products / np.maximum(counts, 1e-9), -0.95, 0.95)
     return np.where(counts > 0, corr, 0.0), counts / max(counts.max(), 1e-9)
+
+
+def _normal_scores(weights: Floats) -> Floats:
+    """The mean of a standard normal within each of the slices that have these weights."""
+    shares = weights / weights.sum()
+    edges = ndtri(np.clip(np.cumsum(shares)[:-1], 1e-12, 1 - 1e-12))
+    density = np.concatenate([[0], np.exp(-0.5 * edges**2) / np.sqrt(2 * np.pi), [0]])
+    means = (density[:-1] - density[1:]) / shares
+    # Dividing by the variance undoes, to first order, the attenuation by coarse categories.
+    return means / max(shares @ means**2, 0.3)
+
+
+def _cross_products(scores: list[tuple[Floats, Floats]], data: Data) -> tuple[Floats, Floats]:
+    own = (np.interp(y, *table) for (_, y), table in zip(data.y.columns(), scores, strict=True))
+    scored, present = data.y.matrix(own), data.y.present
+    products, counts = (as_array((m * data.weights) @ m.T) for m in (scored, present))
+    return products, counts
 
 
 def _pattern(structure: Structure) -> Bools:
@@ -129,7 +141,7 @@ def _tempered(loadings: Floats, corr: Floats) -> Floats:
 
 
 def _scatter_scales_and_curves(
-    structure: Structure, data: Data, values: Floats, rng: np.random.Generator
+    structure: Structure, data: Respondents, values: Floats, rng: np.random.Generator
 ) -> None:
     units = location_units(structure, data)
     for at, entry in enumerate(structure.table.entries):
@@ -140,18 +152,16 @@ def _scatter_scales_and_curves(
                 values[at] += rng.normal(0, 0.25 * units[entry.owner])
 
 
-def _values(structure: Structure, data: Data, loadings: Floats, corr: Floats) -> Floats:
+def _values(structure: Structure, data: Respondents, loadings: Floats, corr: Floats) -> Floats:
     table, q = structure.table, structure.n_factors
     values = np.zeros(len(table))
     values[table.of_kind("corr")] = corr[np.triu_indices(q, 1)]
     values[table.of_kind("sd")] = 1.0
     on_mu = {k for item in structure.items for t in item.predictors["mu"] for k in t.factors}
-    repeats = np.ceil(data.weights * min(1, 1e6 / data.weights.sum())).astype(int)
-    for i, item in enumerate(structure.items):
-        rows = np.repeat(np.arange(len(data)), np.where(np.isnan(data.y[i]), 0, repeats))
-        own = loadings[i] * np.isin(np.arange(q), list(on_mu))
-        known = known_inputs(structure, item, data.x[:, rows])
-        start = item.family.start(data.y[i, rows], float(own @ corr @ own), **known)
+    loadings = loadings * np.isin(np.arange(q), list(on_mu))
+    for i, (item, own) in enumerate(zip(structure.items, loadings, strict=True)):
+        y, known = _typical_answers(structure, data, i)
+        start = item.family.start(y, float(own @ corr @ own), **known)
         values[structure.positions(i, "cut")] = start.cuts
         for name, terms in item.predictors.items():
             for at, term in zip(structure.positions(i, name), terms, strict=True):
@@ -163,6 +173,26 @@ def _values(structure: Structure, data: Data, loadings: Floats, corr: Floats) ->
                     values[at] = 0.2  # Zero would be a saddle point.
         _start_curves(structure, values, i, start.spread * own)
     return values
+
+
+def _typical_answers(
+    structure: Structure, data: Respondents, i: int
+) -> tuple[Floats, dict[str, Floats]]:
+    """A bounded number of an item's answers, with their offsets or trials."""
+    item, table = structure.items[i], data.margins[i]
+    rows = [structure.covariates[t.covariates] for t, _ in item.known.values() if t.covariates]
+    if rows:
+        table = Frequencies.merged(data.partitions.map(partial(_joint_frequencies, i, rows)))
+    y, *known = table.repeated()
+    x = np.zeros((len(structure.covariates) * bool(rows), len(y)))
+    for row, own in zip(rows, known, strict=True):
+        x[row] = own
+    return y, known_inputs(structure, item, x)
+
+
+def _joint_frequencies(i: int, x_rows: list[int], data: Data) -> Frequencies:
+    rows, y = data.y.of_item(i)
+    return Frequencies.of([y, *(data.x[row, rows] for row in x_rows)], data.weights[rows])
 
 
 def _start_curves(structure: Structure, values: Floats, i: int, slopes: Floats) -> None:

@@ -4,16 +4,16 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.structure import Structure
 
 
-def location_units(structure: Structure, data: Data) -> Floats:
+def location_units(structure: Structure, data: Respondents) -> Floats:
     """By item, a large change of `mu`'s predictor: the answers' sd, or 1 on a link scale."""
     units = np.ones(len(structure.items))
-    for i, item in enumerate(structure.items):
+    for i, (item, margin) in enumerate(zip(structure.items, data.margins, strict=True)):
         if item.family.links["mu"] == "identity":
-            line = item.family.support.to_line(data.y[i][~np.isnan(data.y[i])])
+            line = item.family.support.to_line(margin.repeated()[0])
             if len(line := line[np.isfinite(line)]) > 1:
                 units[i] = line.std() or 1.0
     return units
@@ -23,10 +23,9 @@ class Stride:
     """Far out on a log or logit scale the likelihood is flat, so a step that lands there does not
     come back. The engines shorten any step whose stride is more than a unit or two."""
 
-    def __init__(self, problem: Problem, data: Data) -> None:
+    def __init__(self, problem: Problem, data: Respondents) -> None:
         structure, self._table = problem.structure, problem.table
-        x = data.x[:, :: max(1, len(data) // 2000)]
-        means, sds = np.append(x.mean(axis=1), 1.0), np.append(x.std(axis=1), 0.0)
+        means, sds = np.append(data.x_means, 1.0), np.append(data.x_sds, 0.0)
         units = location_units(structure, data)
         predictors: dict[tuple[int, str], int] = {}
         rows = []

@@ -13,6 +13,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.errors import ModelError
 from pymc_glvm.families.base import Family
 from pymc_glvm.families.ordinal import OUTER_CUT
+from pymc_glvm.spec.cells import SparseCells
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import term_values
 from pymc_glvm.spec.structure import Structure
@@ -25,7 +26,7 @@ def respondents(structure: Structure, data: Data) -> Data:
             "Sampling weights and clusters have no likelihood, so they have no posterior. Use "
             "fit(), whose standard errors allow for the design, or build the model without them."
         )
-    count = data.weights.sum() * (len(data.y) + len(data.x) + structure.n_factors)
+    count = data.weights.sum() * (data.totals.nbytes / 8 / len(data) + structure.n_factors)
     check_memory(4 * count, "A row for each of these respondents", "Use fit(), which needs none.")
     return data.take(np.repeat(np.arange(len(data)), data.weights.astype(int))).unweighted()
 
@@ -54,25 +55,24 @@ class Block(NamedTuple):
     members: Ints
     """Each cell's place among `items`."""
     rows: Ints
+    observed: Any
 
     @property
     def dim(self) -> str:
         return f"{self.name}_cell"
 
-    def cells(self, y: Floats) -> Any:
-        """From items by respondents."""
-        cells = y[self.items[self.members], self.rows]
-        return cells.astype(np.int64) if self.family.support.discrete else cells
-
 
 def blocks(structure: Structure, data: Data) -> list[Block]:
-    found, seen = [], Counter[str]()
+    found, seen, everyone = [], Counter[str](), np.arange(len(data))
     for family in dict.fromkeys(item.family for item in structure.items):
         items = np.flatnonzero([item.family is family for item in structure.items])
         seen[family.name] += 1
         name = family.name + f"_{seen[family.name]}" * (seen[family.name] > 1)
-        members, rows = np.nonzero(~np.isnan(data.y[items]))
-        found.append(Block(name, family, items, members, rows))
+        present, answers = zip(*map(data.y.of_item, items.tolist()), strict=True)
+        members = np.arange(len(items)).repeat([len(y) for y in answers])
+        rows = np.concatenate([everyone[own] for own in present])
+        observed = np.concatenate(answers).astype(np.int64 if family.support.discrete else float)
+        found.append(Block(name, family, items, members, rows, observed))
     return found
 
 
@@ -108,7 +108,7 @@ def add_observed(structure: Structure, data: Data, block: Block, values: Any, z:
         signature=f"{','.join(signature)}->()",
         dtype="int64" if family.support.discrete else "float64",
         class_name=family.name,
-        observed=block.cells(data.y),
+        observed=block.observed,
         dims=block.dim,
     )
 
@@ -130,7 +130,10 @@ def _input(structure: Structure, data: Data, block: Block, name: str, values: An
             known[row, column[item.known[name][0]]] = item.known[name][1]
     ones = np.ones(len(data))
     basis = pt.stack([ones * term_values(structure, term, z, data.x, pt) for term in column])
-    table = (values[positions] * (positions >= 0) + known) @ basis
+    coefficients = values[positions] * (positions >= 0) + known
+    if isinstance(data.y, SparseCells):
+        return (coefficients[block.members] * basis.T[block.rows]).sum(axis=1)
+    table = coefficients @ basis
     is_complete = len(block.rows) == len(items) * len(data)
     return table.ravel() if is_complete else table.ravel()[block.members * len(data) + block.rows]
 

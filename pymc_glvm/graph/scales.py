@@ -3,7 +3,8 @@
 import numpy as np
 
 from pymc_glvm.arrays import Floats
-from pymc_glvm.spec.data import Data, known_inputs
+from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.predictors import known_inputs
 from pymc_glvm.spec.structure import Item, Structure
 from pymc_glvm.spec.terms import INTERCEPT, Term
 
@@ -58,9 +59,9 @@ def _item_scales(
     structure: Structure, data: Data, i: int, item: Item
 ) -> dict[str, tuple[float, float, float]]:
     """For each of the family's parameters: the intercept's centre and sd, and a slope's sd."""
-    present = ~np.isnan(data.y[i])
+    present, y = data.y.of_item(i)
     known = known_inputs(structure, item, data.x[:, present])
-    start = item.family.start(data.y[i, present], 0.5, **known)
+    start = item.family.start(y, 0.5, **known)
     found = {}
     for name, link in item.family.links.items():
         in_data_units = name == "mu" and link == "identity"

@@ -6,13 +6,14 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner
 from pymc_glvm.kernels.points import copy, fill
+from pymc_glvm.spec.cells import Flat
 
 
 class Target(NamedTuple):
     """The factors' posterior for some respondents, at given parameters."""
 
     coef: Floats
-    y: Floats
+    y: Flat
     x: Floats
     means: Floats
     """Factors by respondents, a priori."""

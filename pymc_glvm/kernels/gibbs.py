@@ -16,11 +16,13 @@ from pymc_glvm.kernels.jit import inner, kernel
 from pymc_glvm.kernels.points import (
     Layout,
     Space,
-    add_product,
+    add_at,
     add_scaled,
     copy,
+    list_items,
+    load_answers,
     load_basis,
-    load_item,
+    load_inputs,
     multiply,
 )
 from pymc_glvm.kernels.random import fill_normal, normal_below, normal_between, uniform
@@ -42,15 +44,23 @@ class Record(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    vectors: Floats
-    matrices: Floats
-    item: Floats
+    """For one tile, whose respondents run along the last axis."""
+
     rows: Ints
+    z: Floats
+    means: Floats
+    pull: Floats
+    noise: Floats
+    prior: Floats
+    root: Floats
+    inverse_sd: Floats
+    residual: Floats
+    weight: Floats
 
     @classmethod
     def for_factors(cls, q: int) -> "Scratch":
         vectors, matrices = np.zeros((4, q, TILE)), np.zeros((2, q, q, TILE))
-        return cls(vectors, matrices, np.zeros((3, TILE)), np.zeros(TILE, dtype=np.int64))
+        return cls(np.zeros(TILE, np.int64), *vectors, *matrices, *np.zeros((3, TILE)))
 
 
 @inner
@@ -90,18 +100,22 @@ def _draw_residuals(
 
 @inner
 def _add_precision(
-    layout: Layout, coef: Floats, i: int, weight: Floats, precision: Floats, space: Space
+    layout: Layout,
+    coef: Floats,
+    i: int,
+    weight: Floats,
+    places: Ints,
+    precision: Floats,
+    space: Space,
 ) -> None:
     first, last = layout.items[i].partials
     for one in layout.partials[first:last]:
         multiply(space.spare[0], weight, space.basis[one.row], len(weight))
         for other in layout.partials[first:last]:
             if other.factor <= one.factor:
-                total, scale = (
-                    precision[one.factor, other.factor],
-                    coef[one.slot] * coef[other.slot],
-                )
-                add_product(total, scale, space.spare[0], space.basis[other.row], len(weight))
+                total = precision[one.factor, other.factor]
+                scale = coef[one.slot] * coef[other.slot]
+                add_at(total, places, scale, space.spare[0], space.basis[other.row], len(weight))
 
 
 @kernel
@@ -117,44 +131,41 @@ def gibbs_sweeps(
 ) -> None:
     """Advance `state` (factors by respondents) in place, and record the kept draws."""
     n_factors, n_rows = state.shape
-    z, means, pull, noise = (
-        scratch.vectors[0],
-        scratch.vectors[1],
-        scratch.vectors[2],
-        scratch.vectors[3],
-    )
-    prior, root = scratch.matrices[0], scratch.matrices[1]
-    inverse_sd, residual, weight = scratch.item[0], scratch.item[1], scratch.item[2]
+    z, means, pull, noise = scratch.z, scratch.means, scratch.pull, scratch.noise
+    prior, root = scratch.prior, scratch.root
+    inverse_sd, residual, weight = scratch.inverse_sd, scratch.residual, scratch.weight
     counter = 0
     for start in range(0, n_rows, TILE):
         size = load_tile(state, start, scratch.rows, z)
         rows = scratch.rows[:size]
+        n_listed = list_items(layout, target.y, rows, space.listing)
         load_prior(target, rows, means, prior)
         load_prior(target, rows, means, root)
 
         for sweep in range(schedule.burn + schedule.draws * schedule.thin):
             kept = is_kept(schedule, sweep)
-            load_basis(layout, target.x, z, rows, np.int64(0), space.basis)
+            load_basis(layout, target.x, z, rows, np.int64(0), space.tile_basis)
             prior_slope(z, means, prior, pull, size)
-            for i in range(len(layout.items)):
+            for listed in range(n_listed):
+                i, count, places = load_answers(layout, target.y, listed, rows, space)
                 item = layout.items[i]
-                if item.mu < 0 or not load_item(layout, target.coef, i, target.y, rows, space):
+                if item.mu < 0 or not load_inputs(layout, target.coef, i, count, space):
                     continue
-                _load_scale(layout, i, space.work, inverse_sd, size)
-                _draw_residuals(layout, i, space.work, inverse_sd, key, counter, residual[:size])
-                counter += size
+                _load_scale(layout, i, space.work, inverse_sd, count)
+                _draw_residuals(layout, i, space.work, inverse_sd, key, counter, residual[:count])
+                counter += count
                 if sweep == 0:
-                    multiply(weight, inverse_sd, inverse_sd, size)
-                    _add_precision(layout, target.coef, i, weight[:size], root, space)
-                multiply(weight, residual, inverse_sd, size)
+                    multiply(weight, inverse_sd, inverse_sd, count)
+                    _add_precision(layout, target.coef, i, weight[:count], places, root, space)
+                multiply(weight, residual, inverse_sd, count)
                 for one in layout.partials[item.partials[0] : item.partials[1]]:
-                    add_product(
-                        pull[one.factor], target.coef[one.slot], weight, space.basis[one.row], size
-                    )
+                    scale = target.coef[one.slot]
+                    add_at(pull[one.factor], places, scale, weight, space.basis[one.row], count)
                 if kept >= 0 and record.responses.size:
                     response, mu = record.responses[i, kept, start:], space.work[1 + item.mu]
-                    for j in range(size):
-                        response[j] = mu[j] + residual[j] / inverse_sd[j]
+                    for j in range(count):
+                        at = places[j] if places.size else j
+                        response[at] = mu[j] + residual[j] / inverse_sd[j]
             if sweep == 0:
                 cholesky(root, 1e-300, size)
 

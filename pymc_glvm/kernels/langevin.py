@@ -22,7 +22,8 @@ from pymc_glvm.kernels.points import (
     add_scaled,
     copy,
     fill,
-    over_points,
+    list_items,
+    over_tile,
 )
 from pymc_glvm.kernels.random import fill_normal, random_bits, uniform
 from pymc_glvm.kernels.special import exp, select
@@ -56,17 +57,34 @@ class Record(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    """For one tile, whose respondents run along the last axis."""
+
     out: Outputs
-    vectors: Floats
-    matrices: Floats
-    scalars: Floats
     rows: Ints
+    n_listed: Ints
+    means: Floats
+    precision: Floats
+    root: Floats
+    z: Floats
+    slope: Floats
+    proposal: Floats
+    move: Floats
+    logp: Floats
+    step_size: Floats
+    delta: Floats
+    """The step size of the current move."""
+    ratio: Floats
+    taken: Floats
+    norm: Floats
 
     @classmethod
     def for_factors(cls, q: int) -> "Scratch":
         out = Outputs(logp=np.zeros(TILE), slope=np.zeros((q, TILE)))
-        vectors, matrices = np.zeros((5, q, TILE)), np.zeros((2, q, q, TILE))
-        return cls(out, vectors, matrices, np.zeros((6, TILE)), np.zeros(TILE, dtype=np.int64))
+        means, *vectors = np.zeros((5, q, TILE))
+        counters = np.zeros(TILE, np.int64), np.zeros(1, np.int64)
+        return cls(
+            out, *counters, means, *np.zeros((2, q, q, TILE)), *vectors, *np.zeros((6, TILE))
+        )
 
 
 @inner
@@ -75,15 +93,15 @@ def _evaluate(
 ) -> None:
     """Put the log posterior at `z`, and its whitened gradient, in `scratch.out`."""
     out, size, n_factors = scratch.out, len(rows), len(z)
-    means, norm = scratch.vectors[0], scratch.scalars[0]
-    prior_slope(z, means, scratch.matrices[0], out.slope, size)
+    means, norm = scratch.means, scratch.norm
+    prior_slope(z, means, scratch.precision, out.slope, size)
     fill(out.logp, 0.0, size)
     for k in range(n_factors):
         add_product(out.logp, 0.5, out.slope[k], z[k], size)
         add_product(out.logp, -0.5, out.slope[k], means[k], size)
-    first, last = np.int64(0), len(layout.items)
-    over_points(layout, target.coef, target.y, target.x, z, rows, norm, first, last, out, space)
-    solve_lower(scratch.matrices[1], out.slope, size)
+    start, n_listed = np.int64(0), scratch.n_listed[0]
+    over_tile(layout, target.coef, target.y, target.x, z, rows, norm, start, n_listed, out, space)
+    solve_lower(scratch.root, out.slope, size)
 
     # Beside a steep wall a full gradient step overshoots every time, and the chain sticks.
     fill(norm, 0.0, size)
@@ -107,15 +125,10 @@ def _langevin_move(
     scratch: Scratch,
 ) -> None:
     """Propose, evaluate, and leave the log ratio of the proposal densities in `ratio`."""
-    z, slope, proposal, step = (
-        scratch.vectors[1],
-        scratch.vectors[2],
-        scratch.vectors[3],
-        scratch.vectors[4],
-    )
-    delta, ratio, size = scratch.scalars[5], scratch.scalars[3], len(rows)
+    z, slope, proposal, step = scratch.z, scratch.slope, scratch.proposal, scratch.move
+    delta, ratio, size = scratch.delta, scratch.ratio, len(rows)
     for j in range(size):
-        delta[j] = length * scratch.scalars[2, j]
+        delta[j] = length * scratch.step_size[j]
     fill(ratio, 0.0, size)
     for k in range(len(z)):
         move, drift = step[k], slope[k]
@@ -124,7 +137,7 @@ def _langevin_move(
         for j in range(size):
             move[j] = delta[j] * drift[j] + math.sqrt(delta[j] * (2.0 - delta[j])) * move[j]
         copy(proposal[k], move, size)
-    solve_upper(scratch.matrices[1], proposal, size)
+    solve_upper(scratch.root, proposal, size)
     for k in range(len(z)):
         add_scaled(proposal[k], 1.0, z[k], size)
     _evaluate(layout, target, proposal, rows, space, scratch)
@@ -146,9 +159,9 @@ def _jump_move(
     scratch: Scratch,
 ) -> None:
     """The same, for a draw of one factor from its prior given the others."""
-    z, proposal, pull = scratch.vectors[1], scratch.vectors[3], scratch.vectors[4]
-    ratio, size, precision = scratch.scalars[3], len(rows), scratch.matrices[0, factor, factor]
-    prior_slope(z, scratch.vectors[0], scratch.matrices[0], pull, size)
+    z, proposal, pull = scratch.z, scratch.proposal, scratch.move
+    ratio, size, precision = scratch.ratio, len(rows), scratch.precision[factor, factor]
+    prior_slope(z, scratch.means, scratch.precision, pull, size)
     for k in range(len(z)):
         copy(proposal[k], z[k], size)
     fill_normal(ratio, key, np.int64(0), size)
@@ -179,27 +192,18 @@ def langevin_sweeps(
 ) -> None:
     """Advance `state` (factors by respondents) in place, and record the kept draws."""
     n_factors, n_rows = state.shape
-    z, slope, proposal, out = (
-        scratch.vectors[1],
-        scratch.vectors[2],
-        scratch.vectors[3],
-        scratch.out,
-    )
-    logp, delta, ratio, taken = (
-        scratch.scalars[1],
-        scratch.scalars[2],
-        scratch.scalars[3],
-        scratch.scalars[4],
-    )
+    z, slope, proposal, out = scratch.z, scratch.slope, scratch.proposal, scratch.out
+    logp, delta, ratio, taken = scratch.logp, scratch.step_size, scratch.ratio, scratch.taken
     counter = 0
     for start in range(0, n_rows, TILE):
         size = load_tile(state, start, scratch.rows, z)
         rows = scratch.rows[:size]
-        load_prior(target, rows, scratch.vectors[0], scratch.matrices[0])
+        scratch.n_listed[0] = list_items(layout, target.y, rows, space.listing)
+        load_prior(target, rows, scratch.means, scratch.precision)
         copy(delta, tuning.step_sizes[start:], size)
         for k in range(n_factors):
             for b in range(k + 1):
-                copy(scratch.matrices[1, k, b], tuning.roots[k, b, start:], size)
+                copy(scratch.root[k, b], tuning.roots[k, b, start:], size)
         _evaluate(layout, target, z, rows, space, scratch)
         for j in range(size):
             logp[j] = select(math.isnan(out.logp[j]), -math.inf, out.logp[j])

@@ -3,6 +3,7 @@
 Points are taken a tile at a time, so that everything stays in the first-level cache. An item's
 inputs are sums over its slots: a slot is a coefficient times one row of the tile's basis. The
 basis holds ones, the factors, any other terms, and indicators of the current item's categories.
+With sparse cells an item gets only the points that have an answer to it, packed together.
 """
 
 import math
@@ -17,6 +18,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import OUTPUT, ROWS, STRIDE, TILE
 from pymc_glvm.kernels.jit import inner, kernel
 from pymc_glvm.kernels.special import select
+from pymc_glvm.spec.cells import Flat
 
 ITEM = np.dtype(
     [
@@ -67,6 +69,22 @@ class Outputs(NamedTuple):
     """Each slot with the slots of its item up to itself, summed likewise."""
     scores: Floats = np.empty((0, 0))
     """Free parameters by points."""
+    totals: Floats = np.empty(0)
+    """By item: the weighted sum of its log-densities."""
+
+
+class Listing(NamedTuple):
+    """A tile's sparse cells, sorted by item."""
+
+    items: Ints
+    """Those that some point has an answer to."""
+    bounds: Ints
+    """Where the cells of each of those begin."""
+    places: Ints
+    """Each cell's point within the tile."""
+    answers: Floats
+    cursors: Ints
+    """By item, and zero between tiles."""
 
 
 class Space(NamedTuple):
@@ -74,12 +92,21 @@ class Space(NamedTuple):
 
     work: Floats
     basis: Floats
+    """At the current item's points."""
+    tile_basis: Floats
+    """At all points of the tile. With a full table of cells it is the same array."""
     spare: Floats
+    listing: Listing
 
     @classmethod
-    def for_layout(cls, layout: Layout, n_factors: int) -> "Space":
+    def for_layout(cls, layout: Layout, n_factors: int, y: Flat) -> "Space":
         rows = 1 + n_factors + len(layout.terms) + layout.items["n_categories"].max()
-        return cls(np.zeros((ROWS, STRIDE)), np.ones((rows, STRIDE)), np.zeros((2, STRIDE)))
+        basis, n_items = np.ones((rows, STRIDE)), len(layout.items)
+        most = TILE * int(np.diff(y.pointers).max(initial=0))
+        items, bounds = np.arange(n_items + 1), np.zeros(n_items + 1, np.int64)
+        listing = Listing(items, bounds, np.empty(most, np.int64), np.empty(most), bounds.copy())
+        tile_basis = basis.copy() if y.pointers.size else basis
+        return cls(np.zeros((ROWS, STRIDE)), basis, tile_basis, np.zeros((2, STRIDE)), listing)
 
 
 @intrinsic
@@ -119,16 +146,32 @@ def add_product(target: Floats, scale: float, a: Floats, b: Floats, size: int) -
 
 
 @inner
+def add_at(target: Floats, places: Ints, scale: float, a: Floats, b: Floats, size: int) -> None:
+    """`add_product` from an item's points to the tile's. Without `places` they are the same."""
+    if places.size:
+        for j in range(size):
+            target[np.uint64(places[j])] += scale * a[j] * b[j]
+    else:
+        add_product(target, scale, a, b, size)
+
+
+@inner
+def _gather(target: Floats, source: Floats, places: Ints) -> None:
+    for j in range(len(places)):
+        target[j] = source[np.uint64(places[j])]
+
+
+@inner
 def multiply(target: Floats, a: Floats, b: Floats, size: int) -> None:
     for j in range(size):
         target[j] = a[j] * b[j]
 
 
 @inner
-def _dot(a: Floats, b: Floats, size: int) -> float:
+def dot(a: Floats, b: Floats, c: Floats, size: int) -> float:
     total = 0.0
     for j in range(size):
-        total += a[j] * b[j]
+        total += a[j] * b[j] * c[j]
     return total
 
 
@@ -157,12 +200,57 @@ def load_basis(layout: Layout, x: Floats, z: Floats, rows: Ints, start: int, bas
 
 
 @inner
-def load_item(layout: Layout, coef: Floats, i: int, y: Floats, rows: Ints, space: Space) -> int:
-    """Put an item's answers and inputs in the work array. Returns how many are present."""
-    item, work, basis, size = layout.items[i], space.work, space.basis, len(rows)
-    answers, column, present = work[0], y[i], 0
-    for j in range(size):
-        answers[j] = column[np.uint64(rows[j])]
+def list_items(layout: Layout, y: Flat, rows: Ints, listing: Listing) -> int:
+    """Prepare a tile for `load_answers`. Returns how many items it has."""
+    if not y.pointers.size:
+        return len(layout.items)
+    cursors, count = listing.cursors, 0
+    for row in rows:
+        for cell in range(y.pointers[row], y.pointers[row + 1]):
+            i = np.uint64(y.items[np.uint64(cell)])
+            listing.items[np.uint64(count)] = i
+            count += cursors[i] == 0
+            cursors[i] += 1
+    for k in range(count):
+        i = listing.items[k]
+        listing.bounds[k + 1], cursors[i] = listing.bounds[k] + cursors[i], listing.bounds[k]
+    for j in range(len(rows)):
+        for cell in range(y.pointers[rows[j]], y.pointers[rows[j] + 1]):
+            i = np.uint64(y.items[np.uint64(cell)])
+            at = np.uint64(cursors[i])
+            listing.places[at], listing.answers[at] = j, y.values[np.uint64(cell)]
+            cursors[i] += 1
+    for k in range(count):
+        cursors[listing.items[k]] = 0
+    return count
+
+
+@inner
+def load_answers(
+    layout: Layout, y: Flat, k: int, rows: Ints, space: Space
+) -> tuple[int, int, Ints]:
+    """Load the tile's `k`th item. Returns its number, how many points it gets, and their places."""
+    listing = space.listing
+    if not y.pointers.size:
+        _gather(space.work[0], y.values[k * y.stride :], rows)
+        return k, len(rows), listing.places[:0]
+    i, first, last = listing.items[k], listing.bounds[k], listing.bounds[k + 1]
+    item, places = layout.items[i], listing.places[first:last]
+    copy(space.work[0], listing.answers[first:], len(places))
+    for slot in layout.slots[item.slots[0] : item.slots[1]]:
+        if slot.row > 0:
+            _gather(space.basis[slot.row], space.tile_basis[slot.row], places)
+    for partial in layout.partials[item.partials[0] : item.partials[1]]:
+        if partial.row > 0:
+            _gather(space.basis[partial.row], space.tile_basis[partial.row], places)
+    return i, len(places), places
+
+
+@inner
+def load_inputs(layout: Layout, coef: Floats, i: int, size: int, space: Space) -> int:
+    """Put an item's inputs beside its answers. Returns how many of those are present."""
+    item, work, basis = layout.items[i], space.work, space.basis
+    answers, present = work[0], 0
     for j in range(size):
         present += answers[j] == answers[j]
     if present == 0:
@@ -188,14 +276,21 @@ def _second(n_active: int, a: int, b: int) -> int:
 
 @inner
 def _add_factor_derivatives(
-    layout: Layout, coef: Floats, i: int, start: int, size: int, out: Outputs, space: Space
+    layout: Layout,
+    coef: Floats,
+    i: int,
+    start: int,
+    size: int,
+    places: Ints,
+    out: Outputs,
+    space: Space,
 ) -> None:
     item, work, basis, spare = layout.items[i], space.work, space.basis, space.spare[0]
     for a in range(item.partials[0], item.partials[1]):
         one = layout.partials[a]
         source = layout.slots[one.slot].input
         target = out.slope[one.factor, start:]
-        add_product(target, coef[one.slot], work[OUTPUT + 1 + source], basis[one.row], size)
+        add_at(target, places, coef[one.slot], work[OUTPUT + 1 + source], basis[one.row], size)
         if out.curvature.size:
             for b in range(item.partials[0], item.partials[1]):
                 other = layout.partials[b]
@@ -204,79 +299,112 @@ def _add_factor_derivatives(
                     multiply(spare, second, basis[one.row], size)
                     target = out.curvature[one.factor, other.factor, start:]
                     scale = -coef[one.slot] * coef[other.slot]
-                    add_product(target, scale, spare, basis[other.row], size)
+                    add_at(target, places, scale, spare, basis[other.row], size)
 
 
 @inner
 def _add_sums(layout: Layout, i: int, weights: Floats, out: Outputs, space: Space) -> None:
     item, work, basis, size = layout.items[i], space.work, space.basis, len(weights)
     weighted, first = space.spare[0], item.slots[0]
+    if out.totals.size:
+        out.totals[i] += dot(weights, basis[0], work[OUTPUT], size)
     for s in range(first, item.slots[1]):
         one = layout.slots[s]
         if one.input >= item.n_active:
             break
-        multiply(weighted, weights, basis[one.row], size)
-        out.gradient[s] += _dot(weighted, work[OUTPUT + 1 + one.input], size)
+        out.gradient[s] += dot(weights, basis[one.row], work[OUTPUT + 1 + one.input], size)
         if out.hessian.size:
-            product, source = space.spare[1], -1
+            multiply(weighted, weights, basis[one.row], size)
             for t in range(first, s + 1):
                 other = layout.slots[t]
-                if other.input != source:
-                    source = other.input
-                    multiply(
-                        product, weighted, work[_second(item.n_active, one.input, source)], size
-                    )
-                out.hessian[s, t - first] += _dot(product, basis[other.row], size)
+                if one.row == other.row or max(one.row, other.row) >= 0:  # No answer has two.
+                    second = work[_second(item.n_active, one.input, other.input)]
+                    out.hessian[s, t - first] += dot(weighted, second, basis[other.row], size)
+
+
+@inner
+def add_item(
+    layout: Layout,
+    coef: Floats,
+    i: int,
+    start: int,
+    size: int,
+    places: Ints,
+    weights: Floats,
+    out: Outputs,
+    space: Space,
+) -> None:
+    """Add what `out` asks for of an item whose answers are loaded, in the tile from `start` on."""
+    present = load_inputs(layout, coef, i, size, space)
+    if present == 0:
+        return
+    item, work = layout.items[i], space.work
+    order = 1 if out.slope.size or out.gradient.size or out.scores.size else 0
+    order = 2 if out.curvature.size or out.hessian.size else order
+    _call(item.density[order], size, work)
+    if present < size:
+        n = item.n_active
+        n_outputs = 1 + (n if order else 0) + (n * (n + 1) // 2 if order == 2 else 0)
+        for r in range(OUTPUT, OUTPUT + n_outputs):
+            answers, output = work[0], work[r]
+            for j in range(size):
+                output[j] = select(math.isnan(answers[j]), 0.0, output[j])
+    if out.logp.size:
+        add_at(out.logp[start:], places, 1.0, work[OUTPUT], space.basis[0], size)
+    if out.slope.size:
+        _add_factor_derivatives(layout, coef, i, start, size, places, out, space)
+    if out.gradient.size:
+        own = weights[start:]
+        if places.size:
+            _gather(space.spare[1], own, places)
+            own = space.spare[1]
+        _add_sums(layout, i, own[:size], out, space)
+    if out.scores.size:
+        for slot in layout.slots[item.slots[0] : item.slots[1]]:
+            if slot.free >= 0:
+                target, first = out.scores[slot.free, start:], work[OUTPUT + 1 + slot.input]
+                add_at(target, places, 1.0, first, space.basis[slot.row], size)
+
+
+@inner
+def over_tile(
+    layout: Layout,
+    coef: Floats,
+    y: Flat,
+    x: Floats,
+    z: Floats,
+    rows: Ints,
+    weights: Floats,
+    start: int,
+    n_listed: int,
+    out: Outputs,
+    space: Space,
+) -> None:
+    """`over_points` for the tile from `start` on, whose respondents' items are listed."""
+    load_basis(layout, x, z, rows, start, space.tile_basis)
+    for k in range(n_listed):
+        i, size, places = load_answers(layout, y, k, rows, space)
+        add_item(layout, coef, i, start, size, places, weights, out, space)
 
 
 @kernel
 def over_points(
     layout: Layout,
     coef: Floats,
-    y: Floats,
+    y: Flat,
     x: Floats,
     z: Floats,
     rows: Ints,
     weights: Floats,
-    first_item: int,
-    last_item: int,
     out: Outputs,
     space: Space,
 ) -> None:
     """Add the items' log-densities, and whatever else `out` asks for, at the points (rows, z).
 
-    `z` is factors by points. `weights` is only read for `gradient` and `hessian`, and points must
-    have a finite density for those.
+    `z` is factors by points. `weights` is only read for sums, and points must have a finite
+    density for those.
     """
-    order = 1 if out.slope.size or out.gradient.size or out.scores.size else 0
-    order = 2 if out.curvature.size or out.hessian.size else order
-    work = space.work
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
-        size = len(tile)
-        load_basis(layout, x, z, tile, start, space.basis)
-        for i in range(first_item, last_item):
-            present = load_item(layout, coef, i, y, tile, space)
-            if present == 0:
-                continue
-            item = layout.items[i]
-            _call(item.density[order], size, work)
-            if present < size:
-                n = item.n_active
-                n_outputs = 1 + (n if order else 0) + (n * (n + 1) // 2 if order == 2 else 0)
-                for r in range(OUTPUT, OUTPUT + n_outputs):
-                    answers, output = work[0], work[r]
-                    for j in range(size):
-                        output[j] = select(math.isnan(answers[j]), 0.0, output[j])
-            if out.logp.size:
-                add_scaled(out.logp[start:], 1.0, work[OUTPUT], size)
-            if out.slope.size:
-                _add_factor_derivatives(layout, coef, i, start, size, out, space)
-            if out.gradient.size:
-                _add_sums(layout, i, weights[start : start + size], out, space)
-            if out.scores.size:
-                for s in range(item.slots[0], item.slots[1]):
-                    slot = layout.slots[s]
-                    if slot.free >= 0:
-                        target, first = out.scores[slot.free, start:], work[OUTPUT + 1 + slot.input]
-                        add_product(target, 1.0, first, space.basis[slot.row], size)
+        n_listed = list_items(layout, y, tile, space.listing)
+        over_tile(layout, coef, y, x, z, tile, weights, start, n_listed, out, space)

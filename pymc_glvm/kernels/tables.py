@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner, kernel
-from pymc_glvm.kernels.points import Layout, Outputs, Space, add_scaled, fill, over_points
+from pymc_glvm.kernels.points import Layout, Outputs, Space, add_item, add_scaled, fill, load_basis
 from pymc_glvm.kernels.special import exp, select
 
 NEGLIGIBLE = 1e-14
@@ -27,7 +27,9 @@ class Tables(NamedTuple):
     bounds: Ints
     """By table: the range of `examples`, the range of `nodes`, and where its cells start."""
     examples: Ints
-    """For each row of each table, one respondent who has that answer."""
+    """For each row of each table, one respondent who has its covariates."""
+    answers: Floats
+    """For each row of each table."""
     nodes: Floats
     """Factors by nodes: the sub-grids, end to end, with the full grid last."""
     rows: NDArray[np.int32]
@@ -41,10 +43,20 @@ class Tables(NamedTuple):
 
 
 @kernel
+def list_rows(
+    respondents: Ints, places: Floats, offset: int, cursors: Ints, rows: NDArray[np.int32]
+) -> None:
+    """Append one table's rows to the lists of its respondents."""
+    for j in range(len(respondents)):
+        n = np.uint64(respondents[j])
+        rows[np.uint64(cursors[n])] = offset + np.int64(places[j])
+        cursors[n] += 1
+
+
+@kernel
 def over_tables(
     layout: Layout,
     coef: Floats,
-    y: Floats,
     x: Floats,
     tables: Tables,
     table: Floats,
@@ -59,7 +71,7 @@ def over_tables(
 
     `z`, `rows`, `places`, `weights` and `out.logp` are scratch memory for a tile.
     """
-    summing = out.gradient.size > 0
+    summing, answers, start = out.gradient.size > 0, space.work[0], np.int64(0)
     for i in range(len(layout.items)):
         first_example, last_example, first_node, last_node, cell = tables.bounds[i]
         end = cell + (last_example - first_example) * (last_node - first_node)
@@ -69,7 +81,7 @@ def over_tables(
             while size < TILE and cell < end:
                 if not summing or table[cell] != 0.0:
                     rows[size], places[size] = tables.examples[example], node
-                    weights[size] = table[cell]
+                    weights[size], answers[size] = table[cell], tables.answers[example]
                     size += 1
                 cell, node = cell + 1, node + 1
                 if node == last_node:
@@ -79,7 +91,8 @@ def over_tables(
                 for j in range(size):
                     target[j] = source[np.uint64(places[j])]
             fill(out.logp, 0.0, len(out.logp))
-            over_points(layout, coef, y, x, z, rows[:size], weights, i, i + 1, out, space)
+            load_basis(layout, x, z, rows[:size], start, space.basis)
+            add_item(layout, coef, i, start, size, places[:0], weights, out, space)
             if not summing:
                 # An overflow far out on the grid gives NaN where the density is zero.
                 target = table[cell - size :]

@@ -38,7 +38,7 @@ class Sweep:
     def __init__(
         self, fit: "Fit", chosen: list[int], at: Mapping[str, Any] | None, span: Any
     ) -> None:
-        structure, data, at = fit.structure, fit.data, dict(at or {})
+        structure, data, at = fit.structure, fit.local_data, dict(at or {})
         if any(np.ndim(value) for value in at.values()):
             raise ModelError("In a plot, at gives one value for each name, as in {'age': 40}.")
         if span is not None and not (np.shape(span) == (2,) and span[0] < span[1]):
@@ -128,7 +128,7 @@ def plot_conditional(
             entries = _bands(ax, z[:, k], answers, probs)
             if data is not None and draws is not None:
                 some = slice(None, None, 1 + len(data) // 2000)
-                ax.scatter(draws[some, k], data.y[i, some], 4, "#30343b", alpha=0.25, linewidths=0)
+                ax.scatter(draws[some, k], data.y[i][some], 4, "#30343b", alpha=0.25, linewidths=0)
         ax.set(xlabel=text(structure.factors[k]), xlim=sweep.spans[k])
     if entries:
         legend(figure, [(artist, label) for label, artist in entries.items()])

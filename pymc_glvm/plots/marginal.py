@@ -39,7 +39,7 @@ def plot_marginal(
     figure, axes = item_panels(first.structure, items, figure_kwargs)
     for i, ax in axes.items():
         item, present = first.structure.items[i], ~np.isnan(data.y[i]) & (data.weights > 0)
-        y, weights = data.y[i, present], data.weights[present] / data.weights[present].sum()
+        y, weights = data.y[i][present], data.weights[present] / data.weights[present].sum()
 
         def cdfs(points: Floats, i: int = i) -> list[Floats]:
             return [marginal_cdf(fit, j, points) for fit, j in places[i]]
@@ -79,7 +79,7 @@ def _tally(fit: Fit, i: int) -> Floats:
     """An item's distinct answers, over the number of respondents who gave each."""
     data = fit.require_data("plot the answers")
     present = ~np.isnan(data.y[i]) & (data.weights > 0)
-    distinct, place = np.unique(data.y[i, present], return_inverse=True)
+    distinct, place = np.unique(data.y[i][present], return_inverse=True)
     counts = data.weights[present] if fit.structure.weighting.kind == "frequency" else None
     return np.array([distinct, np.bincount(place, counts)])
 

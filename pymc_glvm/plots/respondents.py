@@ -22,6 +22,7 @@ from pymc_glvm.plots.canvas import (
     panels,
     text,
 )
+from pymc_glvm.results.posteriors import respondents
 from pymc_glvm.results.predictions import find_factor
 from pymc_glvm.results.reference import check_generator, representatives
 from pymc_glvm.results.residuals import residual_table
@@ -86,12 +87,12 @@ def plot_scores(
     structure = fit.structure
     names = structure.factors if factors is None else as_names(factors)
     chosen = [structure.factors[find_factor(structure, str(name))] for name in names]
-    scores = fit.scores(data)
-    weights = fit.require_data("plot scores").weights if data is None else np.ones(len(scores))
+    rows = respondents(fit, data, "plot scores")
+    scores, weights = fit.scores(data), rows.weights
     outside = _aligned(against, scores.index)
     keep = outside.notna().to_numpy() & (weights > 0)
     if data is None:
-        keep &= fit.require_data("plot scores").answered
+        keep &= rows.answered
     outside, weights = outside[keep], weights[keep]
     numbers = coding.numbers("against", outside) if coding.is_numeric(outside) else None
     codes, levels = pd.factorize(outside, sort=True)

@@ -23,20 +23,18 @@ class Conditional:
         self.means = model.factors.means(values, data.x)
         self.covariances = model.factors.covariances(values)
         self.precisions = np.linalg.inv(self.covariances)
-        self.space = Space.for_layout(model.layout, model.structure.n_factors)
+        self.space = Space.for_layout(model.layout, model.structure.n_factors, data.y.flat)
 
     @property
     def target(self) -> Target:
         data = self.data
-        return Target(self.coef, data.y, data.x, self.means, self.precisions, data.group)
+        return Target(self.coef, data.y.flat, data.x, self.means, self.precisions, data.group)
 
     def add_items(self, z: Floats, rows: Ints, out: Outputs, weights: Floats = _NO_WEIGHTS) -> None:
         """Add the items' share of whatever `out` asks for."""
         layout, data = self.model.layout, self.data
         z = np.ascontiguousarray(z)
-        over_points(
-            layout, self.coef, data.y, data.x, z, rows, weights, 0, len(data.y), out, self.space
-        )
+        over_points(layout, self.coef, data.y.flat, data.x, z, rows, weights, out, self.space)
 
     def deviations(self, z: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The factors less their prior mean, and that times the prior precision."""

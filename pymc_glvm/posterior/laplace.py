@@ -20,8 +20,11 @@ class Laplace(NamedTuple):
     """Factors by factors by respondents: the lower Cholesky factor of the precision."""
 
 
-def laplace(conditional: Conditional, start: Floats | None = None) -> Laplace:
-    """Newton's method for all respondents at once, each with its own step length."""
+def laplace(
+    conditional: Conditional, start: Floats | None = None, tolerance: float = 1e-4
+) -> Laplace:
+    """Newton's method for all respondents at once, each with its own step length. It ends where
+    the squared distance from the mode, in posterior sds, is below `tolerance`."""
     q, n = conditional.means.shape
     modes = (conditional.means if start is None else start).copy()
     roots = np.repeat(np.eye(q)[:, :, None], n, axis=2)
@@ -41,7 +44,7 @@ def laplace(conditional: Conditional, start: Floats | None = None) -> Laplace:
         roots[:, :, moved] = out.curvature[:, :, better]
         steps[:, moved] = step / np.maximum(np.abs(step).max(axis=0) / _LONGEST_STEP, 1.0)
         steps[:, rows[~better]] *= 0.3
-        rows = rows[np.where(better, gain > 1e-4, np.abs(steps[:, rows]).max(axis=0) > 1e-6)]
+        rows = rows[np.where(better, gain > tolerance, np.abs(steps[:, rows]).max(axis=0) > 1e-6)]
         if not len(rows):
             break
     return Laplace(modes, roots * np.tri(q)[:, :, None])

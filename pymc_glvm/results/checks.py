@@ -85,7 +85,7 @@ def _test_item(test: ScoreTest, i: int) -> tuple[int, float, float, float, str |
 
     quantities = np.hstack(test.map([i], means))
     totals, parts = test.project(quantities)
-    n = test.counts @ ~np.isnan(test.rule.data.y[i])
+    n = float(test.counts[test.rule.data.y.of_item(i)[0]].sum())
     covariance = (parts * test.shares) @ parts.T
     sizes, axes = np.linalg.eigh(covariance)
     # What estimation has nearly absorbed would add degrees of freedom and no power.
@@ -129,7 +129,7 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
     with serial_blas(), progress("Residual dependence", delay=2) as report:
         test = ScoreTest(fit, "test residual dependence", random_seed, report)
         blocks = test.map(chosen, ranks)
-        present = ~np.isnan(test.rule.data.y[chosen])
+        present = ~np.isnan([test.rule.data.y[i] for i in chosen])
         both = (present * test.counts) @ present.T
         squares = np.hstack([np.add.reduceat(r * r, starts, axis=1) for starts, r in blocks])
         spreads = (squares * test.counts) @ present.T
@@ -178,7 +178,7 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
     worse. It is never below about 1 in 5,000.
     """
     everyone, rng = respondents(fit, data, "test person fit"), check_generator(fit, random_seed)
-    n = (~np.isnan(everyone.y)).sum(axis=0)
+    n = everyone.y.counts
     mean_square, pvalue = np.full((2, len(n)), np.nan)
 
     def total(nodes: Nodes, positions: Iterator[Position]) -> Floats:
@@ -199,7 +199,7 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
         with serial_blas(), progress("Person fit", delay=2) as report:
             reference = Reference(fit, rows.unweighted(), np.concatenate(twins), rng, report)
             totals = np.concatenate(reference.map(range(len(rows.y)), total))
-        counts = (~np.isnan(reference.rule.data.y)).sum(axis=0)
+        counts = reference.rule.data.y.counts
         excess = (totals - counts) / np.sqrt(counts)
         simulated = np.split(excess[reference.simulated], np.cumsum(sizes)[:-1])
         for own, others in zip(members, simulated, strict=True):

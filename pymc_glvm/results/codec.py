@@ -24,6 +24,7 @@ from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import Record, Withheld
 from pymc_glvm.results.trace import Trace
 from pymc_glvm.results.uncertainty import Stored
+from pymc_glvm.spec.cells import DenseCells, SparseCells
 from pymc_glvm.spec.curves import Curve
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.structure import Groups, Item, Structure, Weighting
@@ -33,7 +34,7 @@ from pymc_glvm.spec.terms import Covariate, FactorCurve, Term
 _CLASSES: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
-        *(Fit, Record, Withheld, Trace, Stored, Loglik, Data),
+        *(Fit, Record, Withheld, Trace, Stored, Loglik, Data, SparseCells),
         *(Structure, Item, Groups, Weighting, Term, Covariate, FactorCurve, Curve),
     )
 }
@@ -180,6 +181,8 @@ class Encoder:
                 return ["transpose", self(value.T)]
             self.arrays.append(value)
             return ["array", len(self.arrays) - 1]
+        if isinstance(value, DenseCells):
+            return self(value.table)
         if isinstance(value, Family):
             if value not in self.families:
                 self.families.append(value)
@@ -204,5 +207,8 @@ class Decoder:
         if tag in ("array", "family"):
             return (self.arrays if tag == "array" else self.families)[parts[0]]
         if tag in _CLASSES:
-            return _CLASSES[tag](**{name: self(part) for name, part in parts[0].items()})
+            fields = {name: self(part) for name, part in parts[0].items()}
+            if tag == "Data" and isinstance(fields["y"], np.ndarray):
+                fields["y"] = DenseCells(fields["y"])
+            return _CLASSES[tag](**fields)
         return _READERS[tag](*map(self, parts))

@@ -11,6 +11,7 @@ from pymc_glvm.errors import ModelError, warn
 from pymc_glvm.results import nesting
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import refuse_survey
+from pymc_glvm.spec.fingerprint import PARTITIONED
 
 
 class LikelihoodRatioTest(NamedTuple):
@@ -72,7 +73,7 @@ def lr_test(small: Fit, large: Fit) -> LikelihoodRatioTest:
 
 
 def _caveats(small: Fit, large: Fit, highest_statistic: float) -> Iterator[str]:
-    yield from nesting.doubts(small.structure, large.structure, small.data, large.data)
+    yield from nesting.doubts(small.structure, large.structure, small.local_data, large.local_data)
     for name, fit in (("first", small), ("second", large)):
         if not fit.converged:
             yield f"The {name} fit did not converge, so its log-likelihood is not the maximum."
@@ -92,7 +93,12 @@ def _check_comparable(fits: Mapping[Any, Fit], statistic: str) -> None:
         if not isinstance(fit, Fit):
             raise ModelError(f"{name!r} is a {type(fit).__name__}, not a Fit. Call model.fit().")
         refuse_survey(fit.structure, statistic)
-        if fit.fingerprint != fits[first].fingerprint:
+        if len(prints := {fit.fingerprint, fits[first].fingerprint}) > 1:
+            if any(own.startswith(PARTITIONED) for own in prints):
+                raise ModelError(
+                    f"{first!r} and {name!r} cannot be compared: fits on a cluster must be to the "
+                    "same answers in the same partitions, and agree on which items are discrete."
+                )
             raise ModelError(
                 f"{first!r} and {name!r} were fitted to different data, or one treats an item as "
                 "discrete and the other as continuous, so their likelihoods cannot be compared."

@@ -21,6 +21,7 @@ from pymc_glvm.progress import progress
 from pymc_glvm.results.comparison import compare
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import refuse_survey
+from pymc_glvm.spec.data import Partitioned
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +73,10 @@ def compare_factors(
     if not counts or not all(isinstance(count, Integral) for count in counts):
         raise ModelError(f"factors must list numbers, such as range(1, 5), not {factors!r}.")
     models = {int(q): Model(data, *families, factors=q, **options) for q in sorted(set(counts))}
-    structure = next(iter(models.values())).structure
+    first = next(iter(models.values()))
+    structure = first.structure
+    if isinstance(first.data, Partitioned):  # Each fit fills the cluster.
+        executor = None
     refuse_survey(structure, "An information criterion")
     CompiledModel(structure)  # Compile once, before several workers try to.
     seed = int(np.random.default_rng(random_seed).integers(2**63))

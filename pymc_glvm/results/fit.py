@@ -23,9 +23,11 @@ from pymc_glvm.results.summary import summary_table
 from pymc_glvm.results.trace import Trace
 from pymc_glvm.results.uncertainty import Reflected, Rotated, Uncertainty
 from pymc_glvm.spec import symmetry
-from pymc_glvm.spec.data import Data, encode_answers, fingerprint
-from pymc_glvm.spec.frames import as_frame
+from pymc_glvm.spec.data import Data, Partitioned
+from pymc_glvm.spec.encoding import encode_answers, local
+from pymc_glvm.spec.fingerprint import fingerprint
 from pymc_glvm.spec.structure import Structure
+from pymc_glvm.spec.tables import as_table
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -36,7 +38,7 @@ class Fit(Analysis):
     """A model's maximum-likelihood estimates, as `Model.fit` returns them."""
 
     structure: Structure
-    data: Data | None
+    data: Data | Partitioned | None
     """None in a fit that was saved without them."""
     values: Floats
     """A number for every entry of the structure's table."""
@@ -53,7 +55,9 @@ class Fit(Analysis):
     withheld: Withheld | None = None
 
     @classmethod
-    def from_estimate(cls, structure: Structure, data: Data, estimate: Estimate) -> Self:
+    def from_estimate(
+        cls, structure: Structure, data: Data | Partitioned, estimate: Estimate
+    ) -> Self:
         outcome, inference, mixing = estimate.outcome, estimate.inference, estimate.mixing
         history, table = outcome.history, inference.problem.table
         trace = Trace(
@@ -85,7 +89,14 @@ class Fit(Analysis):
         return fit._reflected(symmetry.orientation(structure, outcome.values))
 
     def require_data(self, action: str) -> Data:
-        """The encoded answers, or an error saying that `action` needs them."""
+        """The encoded answers in this process, or an error saying that `action` needs them."""
+        return local(self._answers(action), action)
+
+    @property
+    def local_data(self) -> Data | None:
+        return self.data if isinstance(self.data, Data) else None
+
+    def _answers(self, action: str) -> Data | Partitioned:
         if self.data is None:
             raise DataError(
                 f"This fit was saved with include_data=False, so it cannot {action} for its own "
@@ -106,7 +117,7 @@ class Fit(Analysis):
     @property
     def n_obs(self) -> int:
         """The number of respondents with at least one answer."""
-        return self.withheld.n_obs if self.withheld else round(self.require_data("count").n_obs)
+        return self.withheld.n_obs if self.withheld else round(self._answers("count").n_obs)
 
     @property
     def loglik(self) -> float:
@@ -135,7 +146,7 @@ class Fit(Analysis):
         """Equal for fits whose likelihoods can be compared."""
         if self.withheld:
             return self.withheld.fingerprint
-        return fingerprint(self.structure, self.require_data("compare"))
+        return fingerprint(self.structure, self._answers("compare"))
 
     @property
     def categories(self) -> dict[Hashable, tuple[Any, ...]]:
@@ -195,15 +206,16 @@ class Fit(Analysis):
         """The factors' posterior means in `<factor>` and sds in `<factor>_sd`, on the data's index.
 
         New `data` are matched to the items by column name; items that they lack count as missing.
+        A Dask frame's scores are a Dask frame.
         """
         if data is None:
             return self._own_scores.copy()
-        rows = encode_answers(self.structure, as_frame(data))
+        rows = encode_answers(self.structure, as_table(data))
         return factor_scores(self.structure, self.values, rows, self.record.random_seed)
 
     @cached_property
     def _own_scores(self) -> pd.DataFrame:
-        data = self.require_data("compute scores")
+        data = self._answers("compute scores")
         return factor_scores(self.structure, self.values, data, self.record.random_seed)
 
     @cached_property
@@ -278,7 +290,8 @@ class Fit(Analysis):
     def save(self, path: str | os.PathLike[str], include_data: bool = True) -> None:
         """Write one netCDF file for `load`, replacing any that is there.
 
-        `include_data=False` leaves out everything about single respondents.
+        `include_data=False` leaves out everything about single respondents. So does a fit to a
+        Dask frame, whose rows stay on the cluster.
         """
         from pymc_glvm.results.storage import save
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from pymc_glvm.results import report
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.describe import describe
 from pymc_glvm.spec.structure import Structure
 
@@ -18,7 +18,7 @@ _OPEN_ROWS = 30
 _LEFT = 'style="text-align:left;vertical-align:top"'
 
 
-def model_html(structure: Structure, data: Data | None) -> str:
+def model_html(structure: Structure, data: Respondents | None) -> str:
     (title, _), *sections = describe(structure, data)
     rows = (
         f"<tr><th {_LEFT}>{_text(heading)}</th><td {_LEFT}>{_lines(lines)}</td></tr>"

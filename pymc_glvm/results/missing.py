@@ -8,9 +8,8 @@ import pandas as pd
 from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.errors import ModelError
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes
-from pymc_glvm.parallel import map_parts, serial_blas
-from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.estimation.rules import Nodes, Part
+from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import Answers, category_quantiles, category_values
 from pymc_glvm.results.posteriors import (
@@ -38,16 +37,16 @@ def predict_missing(fit: "Fit", data: Any = None, level: float = 0.95) -> pd.Dat
         raise ModelError(f"level must lie between 0 and 0.999, such as 0.95, not {level!r}.")
     structure, values = fit.structure, fit.values
     everyone = respondents(fit, data, "predict missing cells")
-    who, what = np.nonzero(np.isnan(everyone.y.T))
+    who, what = np.nonzero(np.isnan(everyone.y.dense().T))
     rows = everyone.take(np.unique(who))
     levels = np.array([1 - level, 1 + level]) / 2
     n_draws = int(np.clip(5e6 / max(len(who), 1), 5 / levels[0], 20_000))
     problem, rng = Problem(structure), np.random.default_rng([fit.record.random_seed, 3])
 
-    def run(part: int) -> Floats:
-        own, found = rule.parts[part], []
-        for nodes in rule.nodes(part, Conditional(problem, values, own)):
-            absent = np.isnan(own.y[:, nodes.rows[0] : nodes.rows[-1] + 1])
+    def run(part: Part, stream: np.random.Generator) -> Floats:
+        own, found = part.data, []
+        for nodes in part.nodes(part.given(values)):
+            absent = np.isnan(own.y.take(slice(nodes.rows[0], nodes.rows[-1] + 1)).dense())
             table = np.empty((*absent.T.shape, 4))
             for i in np.flatnonzero(absent.any(axis=1)).tolist():
                 keep = absent[i, nodes.rows - nodes.rows[0]]
@@ -55,7 +54,7 @@ def predict_missing(fit: "Fit", data: Any = None, level: float = 0.95) -> pd.Dat
                     nodes.rows[keep], nodes.z[:, keep], nodes.weights[keep], nodes.loglik[absent[i]]
                 )
                 answers = Answers(structure, values, i, some.z.T, own.x[:, some.rows])
-                table[absent[i], i] = _mixture(answers, some, levels, n_draws, streams[part]).T
+                table[absent[i], i] = _mixture(answers, some, levels, n_draws, stream).T
             found.append(table[absent.T])
             report("", None)
         return np.vstack(found)
@@ -63,7 +62,7 @@ def predict_missing(fit: "Fit", data: Any = None, level: float = 0.95) -> pd.Dat
     with serial_blas(), progress("Predicting", delay=2) as report:
         rule = importance_rule(problem, rows, values, rng, 128)
         streams = rng.spawn(len(rule.parts))
-        table = np.vstack([np.empty((0, 4)), *map_parts(run, range(len(rule.parts)))])
+        table = np.vstack([np.empty((0, 4)), *rule.parts.map(run, streams)])
     people = everyone.index[who]
     index = pd.MultiIndex.from_arrays(
         [
@@ -101,7 +100,7 @@ def impute(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.DataFra
     """
     structure, values, rng = fit.structure, fit.values, generator(random_seed)
     rows = respondents(fit, data, "impute missing cells")
-    y, incomplete = rows.y.copy(), np.flatnonzero(np.isnan(rows.y).any(axis=0))
+    y, incomplete = rows.y.dense().copy(), np.flatnonzero(rows.y.counts < len(rows.y))
     with serial_blas():
         (z,) = posterior_draws(Problem(structure), rows.take(incomplete), values, 1, rng)
     for i, item in enumerate(structure.items):

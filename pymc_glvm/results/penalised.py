@@ -24,7 +24,7 @@ from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import Report, progress
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.spec import symmetry
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Partitioned
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.penalties import Penalty
 from pymc_glvm.spec.structure import Structure
@@ -36,7 +36,7 @@ _BATCH, _ROUNDS = 2, 5
 
 def penalised_fit(
     structure: Structure,
-    data: Data,
+    data: Data | Partitioned,
     penalty: Penalty,
     method: str,
     random_seed: Seed,
@@ -78,7 +78,9 @@ def penalised_fit(
 
         def run(numbers: list[int]) -> list[Estimate]:
             starts = [start(steps[number]) for number in numbers]
-            return list((executor.map if executor else map)(refit, starts))
+            return list(
+                (executor.map if executor and isinstance(data, Data) else map)(refit, starts)
+            )
 
         sizes = np.array([len(others) + np.count_nonzero(step.penalised) for step in steps])
         logliks = pilot.inference.loglik.value - np.array([step.drop for step in steps])
@@ -151,7 +153,7 @@ def _with_zeros(structure: Structure, zeros: Ints) -> Structure:
 
 
 def _refit(
-    data: Data,
+    data: Data | Partitioned,
     method: str,
     seed: int,
     max_iter: int | None,
@@ -193,7 +195,12 @@ def _path_frame(
 
 
 def _result(
-    penalty: Penalty, pilot: Estimate, found: Estimate, data: Data, path: pd.DataFrame, chosen: int
+    penalty: Penalty,
+    pilot: Estimate,
+    found: Estimate,
+    data: Data | Partitioned,
+    path: pd.DataFrame,
+    chosen: int,
 ) -> Fit:
     structure = found.inference.problem.structure
     fit = Fit.from_estimate(structure, data, found)

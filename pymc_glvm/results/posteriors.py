@@ -1,21 +1,22 @@
 """Respondents' posteriors in the forms that predictions and checks need: draws, and few nodes."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints, Seed
-from pymc_glvm.estimation.adaptive import Importance, power_of_two
+from pymc_glvm.estimation.adaptive import AdaptivePart, Importance, power_of_two
 from pymc_glvm.estimation.choice import sampling_cost
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes, Rule
-from pymc_glvm.parallel import map_parts
+from pymc_glvm.estimation.rules import Nodes, Part, Rule
+from pymc_glvm.parallel import Parts
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import Report
-from pymc_glvm.spec.data import Data, encode_answers
-from pymc_glvm.spec.frames import as_frame
+from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.encoding import local_answers
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -29,7 +30,7 @@ def respondents(fit: "Fit", data: Any, action: str) -> Data:
     """New data, or by default the fit's own."""
     if data is None:
         return fit.require_data(action)
-    return encode_answers(fit.structure, as_frame(data))
+    return local_answers(fit.structure, data, action)
 
 
 def generator(random_seed: Seed) -> np.random.Generator:
@@ -64,18 +65,13 @@ def posterior_draws(
     if not len(data):
         return np.empty((n, 0, q))
     rule = importance_rule(problem, data, values, rng, power_of_two(4 * n, 64, 2048))
-    streams = rng.spawn(len(rule.parts))
 
-    def run(part: int) -> Floats:
-        conditional, stream, found = (
-            Conditional(problem, values, rule.parts[part]),
-            streams[part],
-            [],
-        )
-        for nodes in rule.nodes(part, conditional):
+    def run(part: AdaptivePart, stream: np.random.Generator) -> Floats:
+        conditional, found = part.given(values), []
+        for nodes in part.nodes(conditional):
             picks = resample(nodes, stream.random((len(nodes.loglik), n))).ravel()
             z, rows = nodes.z[:, picks], nodes.rows[picks]
-            steps = 2 / np.sqrt(q) * rule.frames[part].scales[rows[::n]]
+            steps = 2 / np.sqrt(q) * part.frames.scales[rows[::n]]
             logp = conditional.logp(z, rows)
             for _ in range(_METROPOLIS_STEPS):
                 moves = steps @ stream.standard_normal((len(steps), q, n))
@@ -86,7 +82,7 @@ def posterior_draws(
             found.append(z.reshape(q, -1, n).T)
         return np.concatenate(found, axis=1)
 
-    return np.concatenate(map_parts(run, range(len(rule.parts))), axis=1)
+    return np.concatenate(rule.parts.map(run, rng.spawn(len(rule.parts))), axis=1)
 
 
 class Thinned(Rule):
@@ -95,6 +91,8 @@ class Thinned(Rule):
     The rows are those of `patterns` in the order `order`. Everyone with one pattern shares its
     error, so a crowded pattern gets an accurate rule and keeps nearly all its nodes.
     """
+
+    data: Data
 
     def __init__(
         self,
@@ -108,7 +106,7 @@ class Thinned(Rule):
         crowded = patterns.weights >= _CROWD
         self.order = np.argsort(crowded, kind="stable")
         self.problem, self.data = problem, patterns.take(self.order)
-        self.parts, self.blocks = [], []
+        self.parts = Parts([])
         rules: list[Rule] = []
         if not crowded.all():
             rules.append(
@@ -118,20 +116,20 @@ class Thinned(Rule):
             crowds = patterns.take(np.flatnonzero(crowded))
             rules.append(posterior_rule(problem, crowds, values, int(rng.integers(2**62))))
         for rule in rules:
-            offsets = {id(part): rng.random(len(part)) for part in rule.parts}
-
-            def thin(
-                conditional: Conditional, blocks: Iterator[Nodes], offsets: Any = offsets
-            ) -> list[Nodes]:
-                counts = n_draws * np.minimum(np.ceil(conditional.data.weights), 1e3) ** 2
-                return _joined([_thin(b, counts, offsets[id(conditional.data)]) for b in blocks])
-
             report("integrating", None)
-            self.parts += rule.parts
-            self.blocks += rule.map(values, thin)
+            thin = partial(ThinnedPart, values, n_draws)
+            self.parts.items += rule.parts.map(thin, rng.spawn(len(rule.parts)))
 
-    def nodes(self, part: int, conditional: Conditional) -> Iterator[Nodes]:
-        return iter(self.blocks[part])
+
+class ThinnedPart(Part):
+    def __init__(self, values: Floats, n_draws: int, part: Part, rng: np.random.Generator) -> None:
+        self.problem, self.data = part.problem, part.data
+        counts = n_draws * np.minimum(np.ceil(part.data.weights), 1e3) ** 2
+        offsets = rng.random(len(part.data))
+        self._blocks = _joined([_thin(b, counts, offsets) for b in part.nodes(part.given(values))])
+
+    def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
+        return iter(self._blocks)
 
 
 def _thin(nodes: Nodes, counts: Floats, offsets: Floats) -> Nodes:

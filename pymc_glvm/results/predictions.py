@@ -13,8 +13,9 @@ from pymc_glvm.errors import DataError, ModelError, listing, suggest
 from pymc_glvm.families import coding
 from pymc_glvm.results.answers import Answers, find_items
 from pymc_glvm.spec import frames
-from pymc_glvm.spec.data import encode_covariates
+from pymc_glvm.spec.encoding import encode_covariates
 from pymc_glvm.spec.structure import Structure
+from pymc_glvm.spec.tables import Table
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -169,7 +170,9 @@ def read_points(
             f"at={{{absent[0]!r}: ...}}."
         )
     x = np.zeros((len(structure.covariates), len(frame)))
-    x[[structure.covariates[key] for key in part.covariates]] = encode_covariates(part, frame).x
+    x[[structure.covariates[key] for key in part.covariates]] = encode_covariates(
+        part, Table(frame)
+    ).x
     return frame.index, z, x
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
-from pymc_glvm.estimation.information import information
+from pymc_glvm.estimation.information import row_scores
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.posterior.conditional import Conditional
@@ -17,7 +17,9 @@ from pymc_glvm.progress import Report
 from pymc_glvm.results.posteriors import Thinned, generator
 from pymc_glvm.results.residuals import Position
 from pymc_glvm.spec import simulation
+from pymc_glvm.spec.cells import gathered
 from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.predictors import item_inputs
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -53,16 +55,25 @@ class Reference:
         self.report, twins = report, data.take(like)
         self.z, self.x = simulation.draw_factors(structure, values, twins, rng), twins.x
         """The simulated respondents' factors and covariates."""
-        y = simulation.draw_answers(structure, values, self.z, self.x, rng)
+        columns = []
+        for i, (item, (rows, y)) in enumerate(zip(structure.items, data.y.columns(), strict=True)):
+            own = np.arange(len(twins))[twins.y.of_item(i)[0]]
+            drawn = item.family.draw(
+                rng, *item_inputs(structure, values, i, self.z[own], self.x[:, own])
+            )
+            columns.append(
+                (np.append(np.arange(len(data))[rows], len(data) + own), np.append(y, drawn))
+            )
+        shape = len(structure.items), len(data) + len(twins)
         patterns, place = Data(
-            np.hstack([data.y, np.where(np.isnan(twins.y), np.nan, y)]),
+            gathered(columns, shape, data.totals.cells + twins.totals.cells),
             np.hstack([data.x, twins.x]),
             np.append(data.group, twins.group),
             np.append(data.weights, np.ones(len(like))),
             pd.RangeIndex(len(data) + len(like)),
         ).patterns()
-        costs = [item.family.tail_cost for item in structure.items]
-        n_draws = int(np.clip(_CELLS / ((~np.isnan(patterns.y)).sum(axis=1) @ costs), 8, 256))
+        costs = np.array([item.family.tail_cost for item in structure.items])
+        n_draws = int(np.clip(_CELLS / (costs @ patterns.y.present).sum(), 8, 256))
         self.rule = Thinned(Problem(structure), patterns, values, n_draws, rng, report)
         self.observed, self.simulated = np.split(np.argsort(self.rule.order)[place], [len(data)])
         """Each respondent's place among the distinct rows."""
@@ -79,7 +90,7 @@ class Reference:
             for nodes in blocks:
                 z, x = nodes.z.T, data.x[:, nodes.rows]
                 positions = (
-                    Position(self.structure, self.values, i, data.y[i, nodes.rows], z, x)
+                    Position(self.structure, self.values, i, data.y[i][nodes.rows], z, x)
                     for i in chosen
                 )
                 found.append(function(nodes, positions))
@@ -119,8 +130,7 @@ class ScoreTest(Reference):
     @cached_property
     def _basis(self) -> Floats:
         """Rows by orthonormal combinations of the gradients."""
-        scores = information(self.rule, self.values, row_scores=True).row_scores
-        assert scores is not None
+        scores = row_scores(self.rule, self.values)
         scores /= np.maximum(np.sqrt(self.shares @ scores**2), 1e-150)
         # An exploratory model's rotations leave some combinations with nothing but rounding.
         sizes, axes = np.linalg.eigh((scores.T * self.shares) @ scores)

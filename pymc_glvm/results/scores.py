@@ -1,6 +1,7 @@
 """Factor scores: each respondent's posterior mean and sd, draws from it, and reliability."""
 
 from collections.abc import Iterator
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -15,19 +16,30 @@ from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.results.posteriors import generator, posterior_draws, respondents
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Data, Partitioned
 from pymc_glvm.spec.structure import Structure
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
 
 
-def factor_scores(structure: Structure, values: Floats, data: Data, seed: int) -> pd.DataFrame:
+def factor_scores(structure: Structure, values: Floats, data: Data | Partitioned, seed: int) -> Any:
+    """A pandas frame or, for data on a cluster, a Dask frame that stays there."""
+    if isinstance(data, Data):
+        return _scores(structure, values, seed, data)
+    from pymc_glvm.spec.dask_table import as_dask_frame
+
+    return as_dask_frame(
+        data.partitions.derive(partial(_scores, structure, values, seed)), data.divisions
+    )
+
+
+def _scores(structure: Structure, values: Floats, seed: int, data: Data) -> pd.DataFrame:
     problem = Problem(structure)
     # Those without answers keep the prior, exactly.
     variances = np.diagonal(problem.factors.covariances(values), axis1=1, axis2=2)[data.group]
     table = np.hstack([problem.factors.means(values, data.x).T, np.sqrt(variances)])
-    if (answered := np.flatnonzero(~np.isnan(data.y).all(axis=0))).size:
+    if (answered := np.flatnonzero(data.y.counts)).size:
         patterns, place = data.take(answered).unweighted().patterns()
         with serial_blas():
             parts = posterior_rule(problem, patterns, values, seed).map(values, _moments)

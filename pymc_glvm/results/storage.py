@@ -23,9 +23,10 @@ from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import Withheld
 from pymc_glvm.results.trace import Trace
 from pymc_glvm.results.uncertainty import Stored
+from pymc_glvm.spec.data import Partitioned
 
 FORMAT = "pymc_glvm.Fit"
-VERSION = 1
+VERSION = 2
 
 
 def save(fit: Fit, path: str | os.PathLike[str], include_data: bool = True) -> None:
@@ -93,7 +94,7 @@ def load(path: str | os.PathLike[str], families: Iterable[FamilySource] = ()) ->
 
 def _is_consistent(fit: Fit, labels: list[str]) -> bool:
     """Whether the arrays suit the structure. Compiled code will index them without checking."""
-    structure, data, n = fit.structure, fit.data, len(labels)
+    structure, data, n = fit.structure, fit.local_data, len(labels)
     factors = {factor for item in structure.items for factor in item.factors}
     return (
         structure.table.labels == labels
@@ -103,6 +104,7 @@ def _is_consistent(fit: Fit, labels: list[str]) -> bool:
             data is None
             or (
                 data.y.shape == (len(structure.items), len(data.index))
+                and data.y.is_valid()
                 and data.x.shape == (len(structure.covariates), len(data.index))
                 and bool(np.isin(data.group, range(structure.n_groups)).all())
             )
@@ -113,7 +115,7 @@ def _is_consistent(fit: Fit, labels: list[str]) -> bool:
 def _plain(fit: Fit, include_data: bool) -> Fit:
     """The fit with its costly results computed, and without the engine that computed them."""
     fit = replace(fit, uncertainty=Stored(fit.uncertainty.loglik, fit.uncertainty.covariance))
-    if include_data:
+    if include_data and not isinstance(fit.data, Partitioned):
         return fit
     history = Trace(fit.progress.iterates, fit.progress.columns)
     return replace(fit, data=None, progress=history, withheld=Withheld(fit.n_obs, fit.fingerprint))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import repeat
 from numbers import Integral
 from typing import Any
 
@@ -9,16 +10,17 @@ import pandas as pd
 
 from pymc_glvm.errors import ModelError, listing, suggest
 from pymc_glvm.families.base import Family, as_names
-from pymc_glvm.spec import expressions, formulas, frames
+from pymc_glvm.spec import expressions, formulas
 from pymc_glvm.spec.formulas import FormulaReader
 from pymc_glvm.spec.structure import Groups, Item, Structure, Weighting
+from pymc_glvm.spec.tables import Table
 from pymc_glvm.spec.terms import INTERCEPT, Covariate, Term, covariate_column
 
 MAX_FACTORS = 30
 
 
 def build_structure(
-    frame: pd.DataFrame | None,
+    frame: Table | None,
     families: Sequence[Family],
     factors: int | Mapping[str, Iterable[Hashable]],
     *,
@@ -47,14 +49,14 @@ def build_structure(
     # A frame with none of the items holds covariates to simulate from.
     has_answers = frame is not None and any(column in frame.columns for column in assigned)
     if frame is not None and not has_answers and not taken & set(map(str, frame.columns)):
-        frames.column(frame, next(iter(assigned)))
+        frame.require(next(iter(assigned)))
     reader = FormulaReader(
         names, frame, weighting.column if weighting.kind == "frequency" else None
     )
     items = []
-    for column, family in assigned.items():
+    values = frame.item_values(assigned) if frame is not None and has_answers else repeat(None)
+    for (column, family), answers in zip(assigned.items(), values, strict=False):
         own = names if members is None else [name for name in names if column in members[name]]
-        answers = frames.column(frame, column) if frame is not None and has_answers else None
         items.append(_build_item(column, family, own, answers, reader))
     _check_members(members, assigned, frame)
 
@@ -114,7 +116,7 @@ def _read_factors(factors: Any) -> tuple[list[str], dict[str, list[Hashable]] | 
 
 
 def _assign_columns(
-    frame: pd.DataFrame | None,
+    frame: Table | None,
     families: Sequence[Family],
     members: dict[str, list[Hashable]] | None,
     taken: set[str],
@@ -129,7 +131,7 @@ def _assign_columns(
             if members is not None:
                 pool = [column for columns in members.values() for column in columns]
             elif frame is not None:
-                pool = as_names(frame.columns)
+                pool = as_names(frame.item_columns)
             else:
                 raise ModelError(f"Without data, name the items: {family.name}(['a', 'b', ...]).")
             columns = [c for c in pool if c not in named and str(c) not in taken]
@@ -143,7 +145,7 @@ def _assign_columns(
     return assigned
 
 
-def _known_term(source: str, frame: pd.DataFrame | None) -> Term:
+def _known_term(source: str, frame: Table | None) -> Term:
     is_column = frame is not None and source in map(str, frame.columns)
     return Term(source, covariates=(Covariate(expressions.quote(source) if is_column else source),))
 
@@ -178,7 +180,7 @@ def _build_item(
 def _check_members(
     members: dict[str, list[Hashable]] | None,
     assigned: Mapping[Hashable, Family],
-    frame: pd.DataFrame | None,
+    frame: Table | None,
 ) -> None:
     for factor, columns in (members or {}).items():
         for column in columns:
@@ -195,7 +197,7 @@ def _latent_terms(formula: str | None, reader: FormulaReader) -> tuple[Term, ...
     return terms
 
 
-def _read_groups(frame: pd.DataFrame | None, column: Hashable) -> Groups:
+def _read_groups(frame: Table | None, column: Hashable) -> Groups:
     if frame is None:
         raise ModelError(f"groups={column!r} needs data. Give the model a frame with that column.")
     return Groups(column, formulas.find_levels(covariate_column(frame, column)))

@@ -1,34 +1,143 @@
-"""A frame's numbers, checked against a structure."""
+"""Respondents' numbers, checked against a structure: in this process, or in partitions."""
 
-import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from pymc_glvm.arrays import Bools, Floats, Ints
-from pymc_glvm.errors import DataError, listing
-from pymc_glvm.families import coding
-from pymc_glvm.spec import frames
-from pymc_glvm.spec.predictors import term_values
-from pymc_glvm.spec.structure import Item, Structure
-from pymc_glvm.spec.terms import covariate_column
+from pymc_glvm.parallel import Parts, added, split_rows
+from pymc_glvm.spec.cells import Cells, Rows
+from pymc_glvm.spec.distinct import Frequencies, distinct_columns
+
+
+class Totals(NamedTuple):
+    rows: int
+    nbytes: int
+    cells: int
+    """Those that are present."""
+    size: int
+    """All cells."""
+    weight: float
+    square_weight: float
+    answered: int
+    """The rows that count. The rest are weighted sums over those."""
+    n_obs: float
+    x: Floats
+    x_squares: Floats
+
+
+class Respondents:
+    """All that a fit may ask of its data. No row leaves its partition."""
+
+    @property
+    def partitions(self) -> Parts["Data"]:
+        raise NotImplementedError
+
+    def _from(self, partitions: Parts["Data"]) -> Self:
+        raise NotImplementedError
+
+    def changed(self, function: Callable[..., "Data"], *columns: Sequence[Any]) -> Self:
+        """With `function` of each partition in its place."""
+        return self._from(self.partitions.derive(function, *columns))
+
+    def _rearranged(self, function: Callable[["Data"], list["Data"]]) -> Self:
+        """The same answers in other rows, so that their margins still hold."""
+        new = self._from(self.partitions.expand(function))
+        if "margins" in vars(self):
+            vars(new)["margins"] = self.margins
+        return new
+
+    @cached_property
+    def _partition_totals(self) -> list[Totals]:
+        return self.partitions.map(_totals)
+
+    @cached_property
+    def totals(self) -> Totals:
+        return Totals._make(added(map(tuple, self._partition_totals)))
+
+    @cached_property
+    def margins(self) -> list[Frequencies]:
+        """Each item's answers."""
+        return list(map(Frequencies.merged, zip(*self.partitions.map(_margins), strict=True)))
+
+    def __len__(self) -> int:
+        return self.totals.rows
+
+    @property
+    def n_obs(self) -> float:
+        return self.totals.n_obs
+
+    @property
+    def present_share(self) -> float:
+        return self.totals.cells / max(self.totals.size, 1)
+
+    @property
+    def x_means(self) -> Floats:
+        return self.totals.x / self.n_obs
+
+    @property
+    def x_sds(self) -> Floats:
+        return np.sqrt(np.maximum(self.totals.x_squares / self.n_obs - self.x_means**2, 0))
+
+    def split(self, least: int, most: int) -> Parts["Data"]:
+        """Chunks of neighbouring rows, which share the partitions' memory."""
+        return self.partitions.expand(partial(Data.chunks, least=least, most=most))
+
+    def counted(self) -> Self:
+        """Without the rows that add nothing to the likelihood."""
+        is_whole = all(0 < own.answered == own.rows for own in self._partition_totals)
+        return self if is_whole else self._rearranged(_counted)
+
+    def merged(self) -> Self:
+        """With a partition's equal rows as one, of their total weight."""
+        return self._rearranged(_merged)
+
+    def uncrowded(self) -> Self:
+        """With heavy rows split into copies. Random nodes then give a common pattern as many
+        independent errors as it has respondents, within reason."""
+        share = min(1, max(20_000, len(self)) / self.totals.weight)
+        return self._rearranged(partial(_uncrowded, share=share))
+
+    def sample(self, most: int, rng: np.random.Generator) -> Self:
+        """About `most` rows that stand in for all, with the same total weight."""
+        if len(self) <= most:
+            return self
+        weights = np.array([own.weight for own in self._partition_totals])
+        sizes = np.ceil(most * weights / weights.sum()).astype(int)
+        return self.changed(_sample, sizes.tolist(), rng.spawn(len(sizes)))
+
+    def spread(self, most: int) -> Self:
+        """About `most` rows at even steps, whatever their weights."""
+        return self if len(self) <= most else self.changed(partial(_spread, most / len(self)))
+
+    def scaled(self, factor: float) -> Self:
+        """With every weight multiplied."""
+        return self.changed(partial(_scaled, factor))
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class Data(Respondents):
     """Respondents run along the last axis of every array."""
 
-    y: Floats
-    """Items by respondents, as the families encode them, with NaN for missing."""
+    y: Cells
     x: Floats
     """One row for each of `Structure.covariates`."""
     group: Ints
     weights: Floats
     index: pd.Index
     cluster: Ints | None = None
+    """Equal numbers for the members of a cluster."""
+
+    @property
+    def partitions(self) -> Parts["Data"]:
+        return Parts([self])
+
+    def _from(self, partitions: Parts["Data"]) -> "Data":
+        return partitions.items[0] if len(partitions) else self.take(slice(0))
 
     def __len__(self) -> int:
         return self.y.shape[1]
@@ -36,168 +145,97 @@ class Data:
     @cached_property
     def answered(self) -> Bools:
         """The rows that count: those with an answer and a positive weight."""
-        return ~np.isnan(self.y).all(axis=0) & (self.weights > 0)
+        return (self.y.counts > 0) & (self.weights > 0)
 
-    @property
-    def n_obs(self) -> float:
-        return float(self.weights[self.answered].sum())
-
-    @property
-    def missing_share(self) -> float:
-        return float(np.isnan(self.y).mean())
-
-    @property
-    def centres(self) -> tuple[float, ...]:
-        weights = self.weights * self.answered
-        return tuple((self.x @ weights / weights.sum()).tolist())
-
-    def take(self, rows: Ints) -> Self:
+    def take(self, rows: Rows) -> Self:
         cluster = None if self.cluster is None else self.cluster[rows]
-        y, x = self.y.take(rows, axis=1), self.x.take(rows, axis=1)
+        y, x = self.y.take(rows), np.ascontiguousarray(self.x[:, rows])
         return type(self)(y, x, self.group[rows], self.weights[rows], self.index[rows], cluster)
 
-    def counted(self) -> Self:
-        """Without the rows that add nothing to the likelihood."""
-        return self if self.answered.all() else self.take(np.flatnonzero(self.answered))
-
-    def sample(self, most: int, rng: np.random.Generator) -> Self:
-        """Up to `most` rows that stand in for all, with the same total weight."""
-        if len(self) <= most:
-            return self
-        total = self.weights.sum()
-        # Systematic sampling by weight keeps every row that carries a large share.
-        marks = (np.arange(most) + rng.random()) * total / most
-        order = rng.permutation(len(self))
-        hits = order[np.searchsorted(np.cumsum(self.weights[order]), marks).clip(max=len(self) - 1)]
-        rows, counts = np.unique(hits, return_counts=True)
-        return replace(self.take(rows), weights=counts * total / most)
-
-    def uncrowded(self) -> tuple[Self, Ints]:
-        """With heavy rows split into copies, and each row's first copy. Random nodes then give a
-        common pattern as many independent errors as it has respondents, within reason."""
-        total = self.weights.sum()
-        copies = np.ceil(self.weights * min(1, max(20_000, len(self)) / total) - 1e-9).astype(int)
-        if copies.max() <= 1:
-            return self, np.arange(len(self))
-        copies = np.maximum(copies, 1)
-        rows = np.arange(len(self)).repeat(copies)
-        return replace(self, weights=self.weights / copies).take(rows), np.cumsum(copies) - copies
+    def chunks(self, least: int, most: int) -> list[Self]:
+        spans = split_rows(len(self), least, most)
+        return [self] if len(spans) == 1 else [self.take(rows) for rows in spans]
 
     def unweighted(self) -> Self:
         return replace(self, weights=np.ones(len(self)))
 
     def patterns(self) -> tuple[Self, Ints]:
         """The distinct rows with their total weights, and each row's place among them."""
-        first, place = distinct_columns([*self.y, *self.x])
+        first, place = distinct_columns([*self.y.keys(), *self.x])
+        if len(first) > max(0.98 * len(self), 20_000):  # So few repeats are not worth a copy.
+            return self, np.arange(len(self))
         weights = np.bincount(place, self.weights, len(first))
         return replace(self.take(first), weights=weights, cluster=None), place
 
 
-def fingerprint(structure: Structure, data: Data) -> str:
-    """A digest that is equal when two likelihoods are of the same answers, in any order of the
-    rows and items, and take the same answers as point masses and not densities."""
-    order = sorted(range(len(structure.items)), key=lambda i: structure.items[i].name)
-    rows = np.flatnonzero(data.answered)
-    answers = [data.y[i, rows] for i in order]
-    for y, i in zip(answers, order, strict=True):
-        if structure.items[i].family.support.discrete:  # Categories count from 0, counts may not.
-            y -= np.nanmin(y)
-    first, place = distinct_columns(answers)
-    digest = hashlib.sha256(np.bincount(place, data.weights[rows]).astype(np.float32).tobytes())
-    for y, i in zip(answers, order, strict=True):
-        support = structure.items[i].family.support
-        atoms = [float(atom) for atom in support.atoms if (y == atom).any()]
-        digest.update(repr((support.discrete, atoms)).encode())
-        digest.update(np.nan_to_num(y[first] + 0.0, nan=np.inf).tobytes())
-    return digest.hexdigest()
+@dataclass(frozen=True, eq=False)
+class Partitioned(Respondents):
+    """Data on the workers of a cluster."""
+
+    held: Parts[Data]
+    divisions: tuple[Any, ...] | None = None
+    """The bounds of the partitions' indexes, if Dask knows them."""
+
+    @property
+    def partitions(self) -> Parts[Data]:
+        return self.held
+
+    def _from(self, partitions: Parts[Data]) -> Self:
+        return type(self)(partitions, self.divisions if len(partitions) == len(self.held) else None)
 
 
-def distinct_columns(rows: list[Floats]) -> tuple[Ints, Ints]:
-    """The first position of each distinct column, and each column's rank among those.
-
-    Ranks follow sorted order, so they do not depend on the order of the respondents.
-    """
-    key, size = np.zeros(len(rows[0]), dtype=np.int64), 1
-    for row in rows:
-        codes, n_codes = _order_codes(row)
-        if size * n_codes >= 2**62:
-            key, size = _order_codes(key)
-        key *= n_codes
-        key += codes
-        size *= n_codes
-    if size > 4 * len(key):
-        return np.unique(key, return_index=True, return_inverse=True)[1:]
-    first = np.full(size, len(key))
-    np.minimum.at(first, key, np.arange(len(key)))
-    is_seen = first < len(key)
-    return first[is_seen], (np.cumsum(is_seen) - 1)[key]
+def _totals(data: Data) -> Totals:
+    weights, counted = data.weights, data.weights * data.answered
+    return Totals(
+        len(data),
+        data.y.nbytes + data.x.nbytes,
+        int(data.y.counts.sum()),
+        len(data.y) * len(data),
+        float(weights.sum()),
+        float(weights @ weights),
+        int(data.answered.sum()),
+        float(counted.sum()),
+        data.x @ counted,
+        data.x**2 @ counted,
+    )
 
 
-def _order_codes(row: np.ndarray) -> tuple[Ints, int]:
-    """Small integers that sort as the values do, NaN first, and a bound on them."""
-    if row.dtype == float and len(row) and 0 <= np.fmin.reduce(row) <= np.fmax.reduce(row) < 128:
-        shifted = np.fmax(row, -1) + 1  # Categories need no hashing.
-        if np.array_equal(codes := shifted.astype(np.int64), shifted):
-            return codes, int(codes.max()) + 1
-    codes, distinct = pd.factorize(row, sort=True)
-    return codes + 1, len(distinct) + 1
+def _margins(data: Data) -> list[Frequencies]:
+    return [Frequencies.of([y], data.weights[rows]) for rows, y in data.y.columns()]
 
 
-def encode_covariates(structure: Structure, frame: pd.DataFrame) -> Data:
-    """The respondents of a frame, with every answer missing and equal weights."""
-    x = np.ones((len(structure.covariates), len(frame)))
-    for covariates, row in structure.covariates.items():
-        for covariate in covariates:
-            x[row] *= covariate(frame)
-    group = np.zeros(len(frame), dtype=np.int64)
-    if structure.groups:
-        for g in range(1, structure.n_groups):
-            group[x[structure.covariates[structure.groups.dummy(g).covariates]] == 1] = g
-    y = np.full((len(structure.items), len(frame)), np.nan)
-    return Data(y, x, group, np.ones(len(frame)), frame.index)
+def _counted(data: Data) -> list[Data]:
+    if not data.answered.any():
+        return []
+    return [data if data.answered.all() else data.take(np.flatnonzero(data.answered))]
 
 
-def known_inputs(structure: Structure, item: Item, x: Floats) -> dict[str, Floats]:
-    """An item's offset or trials, for each respondent."""
-    return {
-        name: np.full(x.shape[1], constant) * term_values(structure, term, None, x)
-        for name, (term, constant) in item.known.items()
-    }
+def _merged(data: Data) -> list[Data]:
+    return [data.patterns()[0]]
 
 
-def encode_answers(structure: Structure, frame: pd.DataFrame) -> Data:
-    """A frame's answers and covariates. Items that it lacks are missing."""
-    if not any(item.column in frame.columns for item in structure.items):
-        raise DataError(
-            "The data have none of the model's items "
-            f"({listing(item.column for item in structure.items)}). Columns are matched by name."
-        )
-    data = encode_covariates(structure, frame)
-    for i, item in enumerate(structure.items):
-        if item.column in frame.columns:
-            column = frames.column(frame, item.column)
-            known = known_inputs(structure, item, data.x)
-            data.y[i] = item.family.encode(item.name, column, item.categories, **known)
-    return data
+def _uncrowded(data: Data, share: float) -> list[Data]:
+    copies = np.maximum(np.ceil(data.weights * share - 1e-9), 1).astype(int)
+    if copies.max() == 1:
+        return [data]
+    return [replace(data, weights=data.weights / copies).take(np.arange(len(data)).repeat(copies))]
 
 
-def encode(structure: Structure, frame: pd.DataFrame) -> Data:
-    """The data to fit a model to, with their weights and clusters."""
-    data = encode_answers(structure, frame)
-    weighting = structure.weighting
-    if weighting.column is not None:
-        column = covariate_column(frame, weighting.column)
-        weights = coding.numbers(f"Column {weighting.column!r}", column)
-        counts = weighting.kind == "frequency"
-        if (bad := (weights < 0) | (counts & (weights != np.round(weights)))).any():
-            raise DataError(
-                f"Column {weighting.column!r} contains the weight {weights[bad][0]} in row "
-                f"{coding.row_name(column, bad)}. Weights cannot be negative, and frequency "
-                "weights are whole numbers; pass survey weights as sampling_weights=."
-            )
-        data = replace(data, weights=weights)
-        if not counts and data.answered.any():
-            data = replace(data, weights=weights / weights[data.answered].mean())
-    if weighting.clusters is not None:
-        data = replace(data, cluster=pd.factorize(covariate_column(frame, weighting.clusters))[0])
-    return data
+def _sample(data: Data, size: int, rng: np.random.Generator) -> Data:
+    if len(data) <= size:
+        return data
+    total = data.weights.sum()
+    # Systematic sampling by weight keeps every row that carries a large share.
+    marks = (np.arange(size) + rng.random()) * total / size
+    order = rng.permutation(len(data))
+    hits = order[np.searchsorted(np.cumsum(data.weights[order]), marks).clip(max=len(data) - 1)]
+    rows, counts = np.unique(hits, return_counts=True)
+    return replace(data.take(rows), weights=counts * total / size)
+
+
+def _spread(share: float, data: Data) -> Data:
+    return data.take(np.linspace(0, len(data) - 1, int(np.ceil(share * len(data)))).astype(int))
+
+
+def _scaled(factor: float, data: Data) -> Data:
+    return replace(data, weights=data.weights * factor)

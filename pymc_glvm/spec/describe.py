@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pymc_glvm.spec import symmetry
-from pymc_glvm.spec.data import Data
+from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.spec.terms import INTERCEPT
 
@@ -18,7 +18,7 @@ def n_free_parameters(structure: Structure) -> int:
     return structure.table.n_free - zeros
 
 
-def describe(structure: Structure, data: Data | None) -> list[tuple[str, list[str]]]:
+def describe(structure: Structure, data: Respondents | None) -> list[tuple[str, list[str]]]:
     """Headings, each with its lines."""
     size = "no data" if data is None else count(round(data.n_obs), "respondent")
     parameters = count(n_free_parameters(structure), "free parameter")
@@ -57,7 +57,7 @@ def describe(structure: Structure, data: Data | None) -> list[tuple[str, list[st
     return sections + ([("Constraints", constraints)] if constraints else [])
 
 
-def model_text(structure: Structure, data: Data | None) -> str:
+def model_text(structure: Structure, data: Respondents | None) -> str:
     sections = describe(structure, data)
     return "\n".join("\n  ".join([heading, *lines]) for heading, lines in sections)
 

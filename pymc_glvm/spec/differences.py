@@ -21,8 +21,8 @@ def knows_groups(structure: Structure, item: Item) -> bool:
 
 def seen_by(structure: Structure, data: Data) -> Bools:
     """Items by groups: whether anyone answered. In a booklet design not all do."""
-    present = ~np.isnan(data.y) & data.answered
-    return np.array([present[:, data.group == g].any(axis=1) for g in range(structure.n_groups)]).T
+    members = (data.group[:, None] == np.arange(structure.n_groups)) & data.answered[:, None]
+    return data.y.present @ members > 0
 
 
 def with_differences(

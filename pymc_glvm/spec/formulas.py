@@ -6,7 +6,7 @@ factors have no data for Formulaic to evaluate, and because stored terms must no
 
 import ast
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise, product
 from typing import Any
@@ -19,6 +19,8 @@ from pymc_glvm.errors import DataError, ModelError, listing, suggest
 from pymc_glvm.families import coding
 from pymc_glvm.spec import expressions, splines
 from pymc_glvm.spec.contrasts import Spanned
+from pymc_glvm.spec.distinct import Frequencies
+from pymc_glvm.spec.tables import Table
 from pymc_glvm.spec.terms import INTERCEPT, Covariate, FactorCurve, Term, covariate_column, multiply
 
 MAX_LEVELS = 200
@@ -76,7 +78,7 @@ class FormulaReader:
     """Expands formulas for one model's factors and data."""
 
     def __init__(
-        self, factors: Sequence[str], frame: pd.DataFrame | None, counts: Hashable | None = None
+        self, factors: Sequence[str], frame: Table | None, counts: Hashable | None = None
     ) -> None:
         """`counts` names the frequency weights, which means, sds and knots must allow for."""
         self.factors, self.frame, self.counts = list(factors), frame, counts
@@ -150,26 +152,33 @@ class FormulaReader:
             self._data(name, node)
 
         def moments(inner: ast.expr) -> tuple[float, float]:
-            x, counts = self._sample(name, expressions.unparse(inner))
-            mean = float(counts @ x / counts.sum())
-            return mean, math.sqrt(counts @ (x - mean) ** 2 / (counts.sum() - 1)) if np.ptp(
-                x
-            ) else 1.0
+            found = self._summaries(name, expressions.unparse(inner), _moments)
+            counts, means, squares, lows, highs = np.transpose(found)
+            mean = float(counts / counts.sum() @ means)
+            if lows.min() == highs.max():
+                return mean, 1.0
+            return mean, math.sqrt(
+                (squares.sum() + counts @ (means - mean) ** 2) / (counts.sum() - 1)
+            )
 
         return expressions.unparse(expressions.standardised(node, moments))
 
     def _sample(self, name: str, code: str) -> tuple[Floats, Floats]:
         """An expression's values in the rows that count, and how often each counts."""
-        frame = self._data(name, expressions.parse(code))
-        x, counts = Covariate(code)(frame), np.ones(len(frame))
-        if self.counts in frame.columns:
-            column = covariate_column(frame, self.counts)
-            counts = np.ceil(coding.numbers(f"Column {self.counts!r}", column))
-        if not (counts > 0).any():
-            raise DataError(f"The term {name!r} needs data, but no row has a positive weight.")
-        return x[counts > 0], counts[counts > 0]
+        if self._data(name, expressions.parse(code)).partitions.is_local:
+            return self._summaries(name, code, lambda x, counts: (x, counts))[0]
+        table = Frequencies.merged(self._summaries(name, code, lambda x, n: Frequencies.of([x], n)))
+        return table.values, table.weights
 
-    def _data(self, term: str, node: ast.expr) -> pd.DataFrame:
+    def _summaries[R](self, name: str, code: str, summary: Callable[..., R]) -> list[R]:
+        """Of those two arrays, for each partition in which some rows count."""
+        table = self._data(name, expressions.parse(code))
+        found = table.partitions.map(partial(_summary, code, self.counts, summary))
+        if not (found := [own for own in found if own is not None]):
+            raise DataError(f"The term {name!r} needs data, but no row has a positive weight.")
+        return found
+
+    def _data(self, term: str, node: ast.expr) -> Table:
         """The frame, once it is known to have the columns that a term needs."""
         if self.frame is None:
             raise ModelError(f"The term {term!r} needs data. Give the model a frame of covariates.")
@@ -220,6 +229,18 @@ class FormulaReader:
         )
 
 
+def _summary(code: str, weights: Hashable, summary: Callable[..., Any], table: Table) -> Any:
+    x, counts = Covariate(code)(table), np.ones(len(table.index))
+    if weights in table.columns:
+        counts = np.ceil(coding.numbers(f"Column {weights!r}", covariate_column(table, weights)))
+    return summary(x[counts > 0], counts[counts > 0]) if (counts > 0).any() else None
+
+
+def _moments(x: Floats, counts: Floats) -> list[Any]:
+    mean = counts @ x / counts.sum()
+    return [counts.sum(), mean, counts @ (x - mean) ** 2, x.min(), x.max()]
+
+
 def find_levels(column: pd.Series) -> tuple[Any, ...]:
     """The values of a grouping column, sorted, or in a categorical's own order."""
     levels = pd.Categorical(column).remove_unused_categories().categories
@@ -231,7 +252,7 @@ def find_levels(column: pd.Series) -> tuple[Any, ...]:
     return tuple(map(coding.plain, levels))
 
 
-def _is_categorical(frame: pd.DataFrame, name: str) -> bool:
+def _is_categorical(frame: Table, name: str) -> bool:
     column = covariate_column(frame, name)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_glvm.arrays import Floats
-from pymc_glvm.spec.structure import Structure
+from pymc_glvm.spec.structure import Item, Structure
 from pymc_glvm.spec.terms import Term
 
 
@@ -13,6 +13,14 @@ def term_values(structure: Structure, term: Term, z: Any, x: Floats, xp: Any = n
     """A term at factors `z` (..., respondents, factors) and covariates `x` (rows, respondents)."""
     value = term.factor_part(z, xp)
     return value * x[structure.covariates[term.covariates]] if term.covariates else value
+
+
+def known_inputs(structure: Structure, item: Item, x: Floats) -> dict[str, Floats]:
+    """An item's offset or trials, for each respondent."""
+    return {
+        name: np.full(x.shape[1], constant) * term_values(structure, term, None, x)
+        for name, (term, constant) in item.known.items()
+    }
 
 
 def item_inputs(structure: Structure, values: Floats, i: int, z: Floats, x: Floats) -> list[Floats]:

@@ -11,15 +11,16 @@ import pandas as pd
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import DataError
 from pymc_glvm.families import coding
-from pymc_glvm.spec import expressions, frames
+from pymc_glvm.spec import expressions
 from pymc_glvm.spec.curves import LINEAR, Curve
+from pymc_glvm.spec.tables import Table
 
 
-def covariate_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+def covariate_column(table: Table, name: Hashable) -> pd.Series:
     """A column that every respondent needs. Formulas know integer names only as text."""
-    if name not in frame.columns:
-        name = next((known for known in frame.columns if str(known) == name), name)
-    column = frames.column(frame, name)
+    if name not in table.columns:
+        name = next((known for known in table.columns if str(known) == name), name)
+    column = table.column(name)
     if (missing := column.isna().to_numpy()).any():
         raise DataError(
             f"Column {name!r} is missing in {missing.sum()} rows, the first being "
@@ -42,19 +43,19 @@ class Covariate:
     def columns(self) -> list[str]:
         return expressions.names_in(expressions.parse(self.expression))
 
-    def __call__(self, frame: pd.DataFrame) -> Floats:
+    def __call__(self, table: Table) -> Floats:
         if self.levels:
             (name,) = self.columns
-            column = covariate_column(frame, name)
+            column = covariate_column(table, name)
             return 1.0 * (coding.category_codes(name, column, self.levels, "Column") == self.level)
 
         def lookup(name: str) -> Floats:
-            return coding.numbers(f"Column {name!r}", covariate_column(frame, name))
+            return coding.numbers(f"Column {name!r}", covariate_column(table, name))
 
         values = expressions.evaluate(expressions.parse(self.expression), lookup)
-        values = np.broadcast_to(values, len(frame))
+        values = np.broadcast_to(values, len(table.index))
         if (bad := ~np.isfinite(values)).any():
-            row = coding.row_name(frame.iloc[:, 0], bad)
+            row = coding.row_name(table.index.to_series(), bad)
             raise DataError(
                 f"{self.expression} is {values[bad][0]} in row {row}. Drop such rows, or change "
                 "the formula."

@@ -1,6 +1,6 @@
 """What the step methods for the factors share."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, SupportsIndex
 
 import numpy as np
 from pymc.blocking import PointType, StatsType
@@ -11,6 +11,7 @@ from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.errors import ModelError
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.posterior.laplace import Laplace
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.steps.binding import Binding
 
@@ -48,6 +49,12 @@ class LatentStep(BlockedStep):
         step._prepare(structure, rng)
         return step
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # PyMC would rebuild the step from its variables, and a detached one has none.
+        if hasattr(self, "binding"):
+            return super().__reduce_ex__(protocol)
+        return object.__new__, (type(self),), vars(self)
+
     def _prepare(self, structure: Structure, rng: Seed) -> None:
         if reason := self.obstacle(structure):
             raise ModelError(f"{type(self).__name__} cannot sample this model: {reason}")
@@ -61,6 +68,9 @@ class LatentStep(BlockedStep):
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
         self.tune = True
+
+    def adopt(self, geometry: Laplace) -> None:
+        """Use the caller's normal approximation of the posteriors, if the step needs one."""
 
     def draw(self, conditional: Conditional, state: Floats, schedule: Schedule) -> Draws:
         """Advance `state` (factors by respondents) in place, and return the kept draws."""

@@ -49,7 +49,7 @@ class Regression:
         self._sigma = np.array(
             [[*structure.positions(i, "sigma"), -1][0] for i in range(len(items))]
         )
-        self._missing = np.isnan(data.y)
+        self._missing = np.isnan(data.y.dense())
         self._present = 1.0 - self._missing if self._missing.any() else None
         self._counts = self._members @ (~self._missing).sum(axis=1)
         is_binary = [

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.graph.priors import Priors
-from pymc_glvm.kernels.jit import kernel
-from pymc_glvm.kernels.points import Layout, Outputs, Space, fill, over_points
+from pymc_glvm.kernels.points import Outputs, Space, over_points
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.data import Data
 from pymc_glvm.steps.blocks import Blocks
@@ -15,29 +14,6 @@ from pymc_glvm.steps.blocks import Blocks
 _TARGET_ACCEPTANCE = 0.7
 _STEP_RANGE = (0.01, 1.7)
 _SHORT_SHARE = 0.15
-
-
-@kernel
-def _over_items(
-    layout: Layout,
-    coef: Floats,
-    y: Floats,
-    x: Floats,
-    z: Floats,
-    rows: Ints,
-    weights: Floats,
-    totals: Floats,
-    out: Outputs,
-    space: Space,
-) -> None:
-    """Write each item's log-likelihood to `totals`, and add its gradient to `out`."""
-    for i in range(len(totals)):
-        fill(out.logp, 0.0, len(rows))
-        over_points(layout, coef, y, x, z, rows, weights, i, i + 1, out, space)
-        total = 0.0
-        for j in range(len(rows)):
-            total += out.logp[j]
-        totals[i] = total
 
 
 class ItemMetropolis:
@@ -58,7 +34,7 @@ class ItemMetropolis:
         self._loc, self._scale = self.blocks.gather(priors.loc), self.blocks.gather(priors.scale, 1)
         self._limit = np.sqrt(self.blocks.used.sum(axis=1, keepdims=True)) + 2.0
         self._rows = np.arange(len(data))
-        self._space = Space.for_layout(problem.layout, structure.n_factors)
+        self._space = Space.for_layout(problem.layout, structure.n_factors, data.y.flat)
         self._step_sizes = np.ones((self.blocks.count, 1))
         self._information: Floats | None = None
 
@@ -79,13 +55,11 @@ class ItemMetropolis:
         """Each block's log posterior and its whitened gradient."""
         problem, data, blocks = self.problem, self.data, self.blocks
         values, layout = problem.table.expand(theta), problem.layout
-        out = Outputs(logp=np.empty(len(data)), gradient=np.zeros(len(layout.slots)))
-        totals, coef = np.empty(len(data.y)), problem.coef(values)
-        _over_items(
-            layout, coef, data.y, data.x, z, self._rows, data.weights, totals, out, self._space
-        )
+        out = Outputs(gradient=np.zeros(len(layout.slots)), totals=np.zeros(len(data.y)))
+        coef, y = problem.coef(values), data.y.flat
+        over_points(layout, coef, y, data.x, z, self._rows, data.weights, out, self._space)
         score = (blocks.gather(theta) - self._loc) / self._scale
-        logp = np.bincount(blocks.of_item, totals) - 0.5 * (score * score).sum(axis=1)
+        logp = np.bincount(blocks.of_item, out.totals) - 0.5 * (score * score).sum(axis=1)
         lower, upper = problem.structure.cut_pairs
         logp[self._cut_blocks[values[lower] >= values[upper]]] = -np.inf
         gradient = np.bincount(layout.slots["free"] + 1, out.gradient, len(theta) + 1)[1:]

@@ -1,5 +1,6 @@
 """The Langevin step, for any mix of families."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,11 @@ class LatentLangevin(LatentStep):
         self._geometry: Laplace | None = None
         self._step_sizes = np.empty(0)
         self._tuned_sweeps = self._next_geometry = 0
+
+    def adopt(self, geometry: Laplace) -> None:
+        if self._geometry is None:
+            self._step_sizes = np.ones(geometry.modes.shape[1])
+        self._geometry, self._next_geometry = geometry, sys.maxsize
 
     def draw(self, conditional: Conditional, state: Floats, schedule: Schedule) -> Draws:
         q, n = state.shape

@@ -1,0 +1,114 @@
+"""Parts that live on the workers of a Dask cluster.
+
+Each partition's parts are the result of one task. Dask remembers how every result was made, so
+when a worker is lost it makes that worker's parts again, with the same random numbers.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, batched, pairwise
+from typing import Any, NamedTuple, Self
+
+import cloudpickle
+from distributed import Future, get_worker
+
+from pymc_glvm.parallel import Parts, added, threads
+
+_MOST_ADDENDS = 16
+
+
+class _Held(NamedTuple):
+    parts: Parts[Any]
+    size: int
+    """The partition's bytes. Without them Dask would take it to be free to move."""
+    result: Any = None
+
+    def __sizeof__(self) -> int:
+        return self.size
+
+
+def _run(method: str, function: bytes, held: _Held, columns: bytes) -> Any:
+    # Tasks that run side by side share one pool, so the worker never exceeds its threads.
+    with threads(get_worker().state.nthreads):
+        arguments = cloudpickle.loads(function), *cloudpickle.loads(columns)
+        found = getattr(held.parts, method)(*arguments)
+    if isinstance(found, Parts):
+        return _Held(found, held.size)
+    return held._replace(result=found) if method == "advance" else found
+
+
+def _hold(size: Callable[[Any], int], value: Any) -> _Held:
+    return _Held(Parts([value]), size(value))
+
+
+class RemoteParts[T](Parts[T]):
+    is_local = False
+
+    def __init__(self, futures: list[Future], counts: list[int]) -> None:
+        """`counts` says how many parts each future holds."""
+        self._futures, self._counts = futures, counts
+
+    @classmethod
+    def holding(cls, futures: list[Future], size: Callable[[T], int]) -> Self:
+        """One part for each future's value."""
+        return cls(_submit(partial(_hold, size), futures), [1] * len(futures))
+
+    def __len__(self) -> int:
+        return sum(self._counts)
+
+    def futures(self) -> list[Future]:
+        """One for the value of each part, where no partition has several."""
+        return _submit(_only, self._futures)
+
+    def _start(self, method: str, function: Any, columns: Sequence[Sequence[Any]]) -> list[Future]:
+        # As bytes, so that Dask does not search the arguments for tasks.
+        spans = pairwise(accumulate(self._counts, initial=0))
+        own = [cloudpickle.dumps([column[a:b] for column in columns]) for a, b in spans]
+        return _submit(partial(_run, method, cloudpickle.dumps(function)), self._futures, own)
+
+    def map[R](self, function: Callable[..., R], *columns: Sequence[Any]) -> list[R]:
+        return [one for found in _gather(self._start("map", function, columns)) for one in found]
+
+    def total[R](self, function: Callable[..., R], *columns: Sequence[Any]) -> R:
+        return _sum(self._start("total", function, columns))
+
+    def advance[R](self, function: Callable[[T], R]) -> R:
+        self._futures = self._start("advance", function, ())
+        return _sum(_submit(_result, self._futures))
+
+    def derive[U](self, function: Callable[..., U], *columns: Sequence[Any]) -> Parts[U]:
+        return RemoteParts(self._start("derive", function, columns), self._counts)
+
+    def expand[U](self, function: Callable[..., list[U]], *columns: Sequence[Any]) -> Parts[U]:
+        futures = self._start("expand", function, columns)
+        counts = _gather(_submit(_count, futures))
+        kept = [future for future, count in zip(futures, counts, strict=True) if count]
+        return RemoteParts(kept, [count for count in counts if count])
+
+
+def _only(held: _Held) -> Any:
+    (value,) = held.parts.items
+    return value
+
+
+def _result(held: _Held) -> Any:
+    return held.result
+
+
+def _count(held: _Held) -> int:
+    return len(held.parts)
+
+
+def _submit(task: Any, futures: list[Future], *columns: Any) -> list[Future]:
+    return list(futures[0].client.map(task, futures, *columns, pure=False))
+
+
+def _sum(futures: list[Future]) -> Any:
+    client = futures[0].client
+    while len(futures) > _MOST_ADDENDS:  # Each may be a matrix of all pairs of parameters.
+        futures = [client.submit(added, list(own)) for own in batched(futures, _MOST_ADDENDS)]
+    return added(_gather(futures))
+
+
+def _gather(futures: list[Future]) -> list[Any]:
+    return list(futures[0].client.gather(futures))

@@ -1,0 +1,69 @@
+"""The sums for binary probit items, whose M-step regresses latent responses on the factors."""
+
+from typing import Literal
+
+import numpy as np
+
+from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.estimation.problem import Sums
+from pymc_glvm.kernels.gibbs import Record
+from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.spec.structure import Structure
+from pymc_glvm.spec.terms import INTERCEPT
+
+type Averaged = Literal["responses", "factors", "nothing"]
+"""What a probit E-step integrates out exactly, given the draws of the other."""
+
+
+def is_regression(structure: Structure) -> bool:
+    """Whether the M-step is least squares: binary probit items, with plain loadings only."""
+    return not structure.mean_terms and all(
+        item.family.normal_response == "thresholded"
+        and not item.family.has_cuts
+        and all(term == INTERCEPT or term.loading is not None for term in item.terms)
+        for item in structure.items
+    )
+
+
+def augmented_sums(
+    conditional: Conditional, record: Record, weights: Floats, averaged: Averaged
+) -> Sums:
+    """From drawn responses, with the factors drawn or integrated out."""
+    z = record.means if averaged == "factors" else record.z
+    own = squares(z, weights)
+    if averaged == "factors":
+        roots = record.roots.transpose(2, 0, 1)
+        variances = np.linalg.inv(roots @ roots.transpose(0, 2, 1))
+        own[:, 1:, 1:] += (z.shape[1] * weights)[:, None, None] * variances
+    design = np.concatenate([np.ones((1, *z.shape[1:])), z]) * weights
+    cross = np.tensordot(np.nan_to_num(record.responses), design, ((1, 2), (1, 2)))
+    slots = _slot_items(conditional), conditional.model.layout.slots["row"]
+    coefficients = np.zeros_like(cross)
+    coefficients[slots] = conditional.coef
+    gradient = cross - np.einsum("iab,ib->ia", _gram(conditional, own), coefficients)
+    return Sums(0.0, gradient[slots], hessian(conditional, own), own.sum(axis=0)[None])
+
+
+def squares(z: Floats, weights: Floats) -> Floats:
+    """By respondent, the weighted sum over draws of [1, z] [1, z]ᵀ."""
+    design = np.concatenate([np.ones((1, *z.shape[1:])), z]).transpose(2, 0, 1).copy()
+    return weights[:, None, None] * (design @ design.transpose(0, 2, 1))
+
+
+def hessian(conditional: Conditional, squares: Floats) -> Floats:
+    """Minus each item's Gram matrix, laid out by slot."""
+    model, items = conditional.model, _slot_items(conditional)
+    first, rows = model.layout.items["slots"][items, :1], model.layout.slots["row"]
+    siblings = np.minimum(first + np.arange(max(map(len, model.slots))), len(rows) - 1)
+    return -_gram(conditional, squares)[items[:, None], rows[:, None], rows[siblings]]
+
+
+def _gram(conditional: Conditional, squares: Floats) -> Floats:
+    """By item, the sum of `squares` over those who answered it."""
+    totals: Floats = conditional.data.y.present @ squares.reshape(len(squares), -1)
+    return totals.reshape(-1, *squares.shape[1:])
+
+
+def _slot_items(conditional: Conditional) -> Ints:
+    slots = conditional.model.slots
+    return np.repeat(np.arange(len(slots)), [len(own) for own in slots])
