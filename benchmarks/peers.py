@@ -22,7 +22,8 @@ import pandas as pd
 from harness import DATA, measured, print_table
 from workloads import WORKLOADS
 
-from pymc_glvm.estimation.inference import importance_loglik, posterior_rule
+from pymc_glvm.estimation.inference import posterior_rule
+from pymc_glvm.estimation.loglik import importance_loglik
 from pymc_glvm.estimation.problem import Problem
 
 RSCRIPT = shutil.which(os.environ.get("RSCRIPT", "Rscript"))

@@ -125,9 +125,7 @@ WORKLOADS = {
         [{}, COARSE[2]],
         SQUAREM[:2],
     ),
-    "sim2": Workload(
-        "`an_bentler_sim2`, 2 factors", lambda: sim(2, 2), COARSE[:3], SQUAREM[:2], "quadrature"
-    ),
+    "sim2": Workload("`an_bentler_sim2`, 2 factors", lambda: sim(2, 2), COARSE[:3], SQUAREM[:2]),
     "sim4": Workload(
         "`an_bentler_sim4`, 5 factors", lambda: sim(4, 5), [MHRM], [{"estimation": "MHRM"}]
     ),

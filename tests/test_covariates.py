@@ -18,8 +18,8 @@ from scipy import special, stats
 import pymc_glvm as glvm
 from pymc_glvm.estimation.adaptive import GaussHermite
 from pymc_glvm.estimation.choice import quadrature_rule
-from pymc_glvm.estimation.inference import importance_loglik
 from pymc_glvm.estimation.information import information
+from pymc_glvm.estimation.loglik import importance_loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.quadrature import refine
 from pymc_glvm.spec.simulation import read_values

@@ -9,7 +9,7 @@ from scipy import stats
 import pymc_glvm as glvm
 from pymc_glvm.estimation import mixing, monte_carlo
 from pymc_glvm.estimation.e_step import EStep
-from pymc_glvm.estimation.inference import importance_loglik
+from pymc_glvm.estimation.loglik import importance_loglik
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.kernels.chains import Schedule

@@ -3,14 +3,13 @@
 import copy
 import math
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from operator import methodcaller
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermegauss
 
-from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import (
     LOGLIK_TOLERANCE,
@@ -21,15 +20,23 @@ from pymc_glvm.estimation.rules import (
     discrepancy,
     significant,
 )
-from pymc_glvm.kernels.random import SOBOL_BITS, new_key, shifted_normals
+from pymc_glvm.estimation.standard_nodes import (
+    BLOCK,
+    MAX_NODES,
+    Hermite,
+    Sobol,
+    Standard,
+    fitted_shapes,
+    hermite_size,
+    least_to_shape,
+)
+from pymc_glvm.kernels.random import new_key
+from pymc_glvm.kernels.tables import NEGLIGIBLE
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
 from pymc_glvm.spec.data import Data, Respondents
 
 ORDERS = (5, 7, 9, 11, 15, 19, 25, 33, 45, 61, 81)
-MAX_NODES = 150_000
-_BLOCK = 16_384
-_LEAST_WEIGHT = 1e-10
 
 
 class Frames(NamedTuple):
@@ -40,25 +47,26 @@ class Frames(NamedTuple):
     scales: Floats
 
 
-class Standard(Protocol):
-    """Nodes for a standard normal posterior."""
-
-    def size(self, n_factors: int) -> int: ...
-
-    def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
-        """The nodes (respondents by factors by nodes) and their log weights for du."""
-
-
 class AdaptivePart(Part):
     """Standard nodes, mapped onto each respondent's posterior."""
 
     def __init__(self, problem: Problem, values: Floats, data: Data, standard: Standard) -> None:
-        self.problem, self.data, self.standard = problem, data, standard
+        self.problem, self.data = problem, data
         self.frames, self._placed_at = _frames(self.given(values)), values
+        self._shapes: Floats | None = None
+        self._use(standard)
+
+    def _use(self, standard: Standard) -> None:
+        structure = self.problem.structure
+        if isinstance(standard, Sobol) and not structure.curved_factors:
+            if self._shapes is None and standard.n_nodes >= least_to_shape(structure.n_factors):
+                self._shapes = fitted_shapes(self.given(self._placed_at), self.frames)
+            standard = standard._replace(shapes=self._shapes)
+        self.standard = standard
 
     def using(self, standard: Standard) -> Self:
         other = copy.copy(self)
-        other.standard = standard
+        other._use(standard)
         return other
 
     def weighted(self, conditional: Conditional) -> Iterator[tuple[range, Floats, Floats]]:
@@ -75,7 +83,7 @@ class AdaptivePart(Part):
     def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
         for span, z, terms in self.weighted(conditional):
             loglik, posterior = normalise(terms)
-            rows, columns, weights = significant(posterior, _LEAST_WEIGHT)
+            rows, columns, weights = significant(posterior, NEGLIGIBLE)
             kept = z.take(rows * terms.shape[1] + columns, axis=1)
             yield Nodes(span.start + rows, kept, weights, loglik)
 
@@ -92,7 +100,7 @@ def _weighted(
 ) -> Iterator[tuple[range, Floats, Floats]]:
     n, q = frames.centres.shape
     n_nodes = standard.size(q)
-    size = max(1, _BLOCK // n_nodes)
+    size = max(1, BLOCK // n_nodes)
     for first in range(0, n, size):
         rows = range(first, min(first + size, n))
         centres, scales = (part[rows.start : rows.stop] for part in frames)
@@ -112,35 +120,6 @@ def normalise(terms: Floats) -> tuple[Floats, Floats]:
     shares = np.exp(terms - peak)
     total = shares.sum(axis=-1, keepdims=True)
     return (peak + np.log(total))[..., 0], shares / total
-
-
-class Hermite(NamedTuple):
-    order: int
-
-    def size(self, n_factors: int) -> int:
-        return len(_hermite(self.order, n_factors)[1])
-
-    def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
-        return _hermite(self.order, n_factors)
-
-
-@cache
-def _hermite(order: int, n_factors: int) -> tuple[Floats, Floats]:
-    """A product rule, less the corners whose weights are negligible."""
-    points, weights = hermegauss(order)
-    logs = np.log(weights / weights.sum())
-    u, log_weights = np.zeros((0, 1)), np.zeros(1)
-    for _ in range(n_factors):
-        u = np.vstack([u.repeat(order, axis=1), np.tile(points, u.shape[1])])
-        log_weights = (log_weights[:, None] + logs).ravel()
-        keep = log_weights > min(logs.min(), -12.0) - 4.0
-        u, log_weights = u[:, keep], log_weights[keep]
-    log_weights -= np.logaddexp.reduce(log_weights)  # Keeps a normal posterior's integral exact.
-    return u, log_weights + 0.5 * (u**2 + math.log(2 * math.pi)).sum(axis=0)
-
-
-def hermite_size(order: int, n_factors: int) -> float:
-    return Hermite(order).size(n_factors) if order**n_factors < 20 * MAX_NODES else math.inf
 
 
 class GaussHermite(Quadrature):
@@ -175,38 +154,6 @@ class GaussHermite(Quadrature):
         finer = copy.copy(self)
         finer.order, finer.parts = other.order, self.parts.derive(methodcaller("using", other))
         return error, finer
-
-
-_CORE, _TAIL = 1.02, 0.012
-
-
-@cache
-def _sobol(n_factors: int, n_points: int) -> Ints:
-    from scipy.stats import qmc
-
-    points = qmc.Sobol(n_factors, bits=SOBOL_BITS, rng=0).random(n_points)
-    return np.ascontiguousarray((points.T * 2**SOBOL_BITS).astype(np.int64))
-
-
-class Sobol(NamedTuple):
-    """Antithetic pairs of randomised Sobol points, side by side, with tails heavier than normal."""
-
-    n_nodes: int
-    """A power of two."""
-    key: int
-
-    def size(self, n_factors: int) -> int:
-        return self.n_nodes
-
-    def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
-        normal = np.empty((n_factors, len(rows), self.n_nodes // 2))
-        shifted_normals(_sobol(n_factors, self.n_nodes // 2), self.key, rows.start, normal)
-        square = normal * normal
-        log_density = -0.5 * (square.sum(axis=0) + n_factors * math.log(2 * math.pi))
-        log_density -= np.log((_CORE + 3 * _TAIL * square).prod(axis=0))
-        half = (normal * (_CORE + _TAIL * square)).transpose(1, 0, 2)
-        log_weights = np.tile(-log_density - math.log(self.n_nodes), 2)
-        return np.concatenate([half, -half], axis=2), log_weights
 
 
 def _cover_all_modes(conditional: Conditional, frames: Frames, curved: list[int]) -> Frames:

@@ -6,12 +6,13 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation import grid
-from pymc_glvm.estimation.adaptive import MAX_NODES, ORDERS, GaussHermite, hermite_size
+from pymc_glvm.estimation.adaptive import ORDERS, GaussHermite
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.limits import MAX_QUADRATURE_FACTORS
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Quadrature
+from pymc_glvm.estimation.standard_nodes import MAX_NODES, hermite_size
 from pymc_glvm.spec.cells import SPARSE_SHARE
 from pymc_glvm.spec.data import Respondents
 
@@ -64,32 +65,37 @@ def _adaptive_cost(
 
 
 def quadrature_rule(
-    problem: Problem, data: Respondents, values: Floats, like: Quadrature | None = None
+    problem: Problem,
+    data: Respondents,
+    values: Floats,
+    like: Quadrature | None = None,
+    lattice: Lattice | None = None,
 ) -> Quadrature:
-    """The cheaper kind of rule, at a first guess of the resolution."""
-    lattice = Lattice.for_posteriors(problem, data, values)
+    """The cheaper kind of rule, at a first guess of the resolution. That may be `like` itself."""
+    lattice = lattice or Lattice.for_posteriors(problem, data, values)
     grid_cost = lattice_cost(problem, data, lattice)
     cost, order = _adaptive_cost(problem, data, values, grid_cost)
-    if grid_cost < cost:
-        return Grid(problem, data, lattice, like if isinstance(like, Grid) else None)
-    return GaussHermite(problem, data, values, order)
+    if cost <= grid_cost:
+        return GaussHermite(problem, data, values, order)
+    if not isinstance(like, Grid):
+        return Grid(problem, data, lattice)
+    return like if like.lattice.serves_for(lattice) else Grid(problem, data, lattice, like)
 
 
-def quadrature_cost(
-    problem: Problem, data: Respondents, values: Floats, to_beat: float = 3e9
-) -> float:
-    """Of the cheaper accurate rule. Adaptive rules that cost over `to_beat` are not tried."""
-    if problem.structure.n_factors > MAX_QUADRATURE_FACTORS:
-        return math.inf
-    grid_cost = lattice_cost(problem, data, Lattice.for_posteriors(problem, data, values))
-    return min(grid_cost, _adaptive_cost(problem, data, values, min(grid_cost, to_beat))[0])
-
-
-def is_affordable(problem: Problem, data: Respondents, values: Floats, budget: float) -> bool:
+def is_affordable(
+    problem: Problem,
+    data: Respondents,
+    values: Floats,
+    budget: float,
+    lattice: Lattice | None = None,
+) -> bool:
     """Whether a pass of quadrature fits the budget. With one factor nothing is cheaper."""
-    return (
-        problem.structure.n_factors == 1 or quadrature_cost(problem, data, values, budget) < budget
-    )
+    if not 1 < (q := problem.structure.n_factors) <= MAX_QUADRATURE_FACTORS:
+        return q == 1
+    lattice = lattice or Lattice.for_posteriors(problem, data, values)
+    if lattice_cost(problem, data, lattice) < budget:
+        return True
+    return _adaptive_cost(problem, data, values, budget)[0] < budget
 
 
 def sampling_cost(problem: Problem, data: Respondents) -> float:
@@ -98,10 +104,14 @@ def sampling_cost(problem: Problem, data: Respondents) -> float:
 
 
 def prefers_quadrature(
-    problem: Problem, patterns: Respondents, data: Respondents, values: Floats
+    problem: Problem,
+    patterns: Respondents,
+    data: Respondents,
+    values: Floats,
+    lattice: Lattice | None,
 ) -> bool:
     """Whether quadrature reaches full accuracy sooner than Monte Carlo EM."""
     sweeps = 600 + 10 * problem.table.n_free
     # The constant stands for the curvature, the log-likelihood and the standard errors.
     monte_carlo = 1e9 + 2 * sweeps * sampling_cost(problem, data)
-    return is_affordable(problem, patterns, values, monte_carlo / _QUADRATURE_PASSES)
+    return is_affordable(problem, patterns, values, monte_carlo / _QUADRATURE_PASSES, lattice)

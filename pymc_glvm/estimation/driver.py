@@ -10,6 +10,7 @@ from pymc_glvm.arrays import Seed
 from pymc_glvm.errors import ModelError, suggest, warn, whole_number
 from pymc_glvm.estimation import choice, identification, limits
 from pymc_glvm.estimation.job import Estimate, Job
+from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.search import Search
 from pymc_glvm.estimation.start import Start, starting_values
@@ -50,9 +51,14 @@ def estimate(
         start = start or starting_values(structure, patterns)
         if not start.table.n_free:
             raise ModelError("Every parameter is fixed, so there is nothing to fit. Free one.")
-        if method == "auto":
-            problem = Problem(structure, start.table)
-            is_faster = choice.prefers_quadrature(problem, patterns, data, start.values)
+        problem = Problem(structure)
+        if method == "auto" and structure.n_factors > limits.MAX_QUADRATURE_FACTORS:
+            method = "mmcem"
+        elif method == "auto":
+            start = start._replace(lattice=Lattice.for_posteriors(problem, patterns, start.values))
+            is_faster = choice.prefers_quadrature(
+                problem, patterns, data, start.values, start.lattice
+            )
             method = "quadrature" if is_faster else "mmcem"
         settings = None
         if method != "quadrature":
@@ -60,7 +66,7 @@ def estimate(
             from pymc_glvm.estimation.settings import Settings
 
             settings = Settings.resolve(structure, max_iter=max_iter, **sampling)
-        job = Job(structure, data, patterns, method, seed, max_iter or 1000, settings, is_refit)
+        job = Job(problem, data, patterns, method, seed, max_iter or 1000, settings, is_refit)
         title, delay = ("Quadrature", 1.0) if settings is None else (method.upper(), 0.0)
         with progress(title, progressbar, delay) as report:
             best = Search(job, executor, report).run(start, starts)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,9 @@ from pymc_glvm.estimation.rules import (
     significant,
 )
 from pymc_glvm.kernels.densities import TILE
+from pymc_glvm.kernels.lanes import LANES, aligned_zeros
 from pymc_glvm.kernels.points import Outputs
-from pymc_glvm.kernels.tables import Tables, grid_posterior, over_tables
+from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, grid_posterior, over_bundles, over_tables
 from pymc_glvm.parallel import Parts, map_parts
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.data import Data, Respondents
@@ -34,8 +36,13 @@ from pymc_glvm.spec.structure import Structure
 
 MAX_NODES = 400_000
 _TABLE_CELLS = 8_000_000
-_LEAST_WEIGHT = 1e-10
 _FINEST = 30
+
+
+def _padded(nodes: Any) -> Any:
+    """To whole lanes, with copies of the last."""
+    n = nodes.shape[-1]
+    return nodes.take(np.arange(n + -n % LANES), axis=-1, mode="clip")
 
 
 class Subgrids:
@@ -43,9 +50,10 @@ class Subgrids:
 
     def __init__(self, structure: Structure, lattice: Lattice) -> None:
         sets, self.block = factor_sets(structure)
-        self.full, n = lattice.nodes, lattice.steps.shape[1]
-        found = [distinct_columns([np.zeros(n), *lattice.steps[list(own)]]) for own in sets[:-1]]
-        subsets = [*(first for first, _ in found), np.arange(n)]
+        self.n_nodes, steps = lattice.steps.shape[1], _padded(lattice.steps)
+        self.full, n = _padded(lattice.nodes), steps.shape[1]
+        found = [distinct_columns([np.zeros(n), *steps[list(own)]]) for own in sets[:-1]]
+        subsets = [*(_padded(first) for first, _ in found), np.arange(n)]
         self.nodes = np.ascontiguousarray(self.full[:, np.concatenate(subsets)])
         self.projections = np.array([place for _, place in found], np.int64).reshape(-1, n)
         self.sizes = np.array([len(subset) for subset in subsets])
@@ -57,7 +65,8 @@ class Subgrids:
 class GridPart(Part):
     def __init__(self, subgrids: Subgrids, distinct: Distinct) -> None:
         self.problem, self.data, self.distinct = distinct.problem, distinct.data, distinct
-        self._nodes, self._n_cells = subgrids.full, subgrids.cells(distinct)
+        self._nodes, self._n_nodes = subgrids.full, subgrids.n_nodes
+        self._n_cells = subgrids.cells(distinct)
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
         starts, sizes = np.cumsum(cells) - cells, subgrids.sizes[block]
         rows, nodes = np.cumsum(distinct.lengths), np.cumsum(subgrids.sizes)[block]
@@ -69,6 +78,7 @@ class GridPart(Part):
             subgrids.nodes,
             distinct.rows,
             distinct.pointers,
+            distinct.bundles,
             np.column_stack([starts, subgrids.sizes]),
             subgrids.projections,
         )
@@ -93,17 +103,22 @@ class GridPart(Part):
 
     def _log_table(self, conditional: Conditional) -> tuple[Floats, Floats]:
         """All the tables, and a view of the prior's."""
-        table = np.zeros(self._n_cells)
+        table = aligned_zeros(self._n_cells)
         self._over_tables(conditional, table, Outputs(logp=np.empty(TILE)))
+        over_bundles(self._tables, table, False)
         prior = table[self._tables.bounds[-1, -1] :].reshape(-1, self._nodes.shape[1])
         prior[:] = conditional.log_prior(*self._prior_points()).reshape(prior.shape)
+        prior[:, self._n_nodes :] = -np.inf
         # Normalised weights keep an optimiser from gaining by squeezing the prior onto nodes.
         prior -= prior.max(axis=1, keepdims=True)
         prior -= np.log(np.exp(prior).sum(axis=1, keepdims=True))
         return table, prior
 
     def _posterior(self, table: Floats, rows: range, counts: Floats, posterior: Floats) -> Floats:
-        loglik, scratch = np.empty(len(rows)), np.empty((2, self._nodes.shape[1]))
+        loglik, scratch = (
+            np.empty(len(rows)),
+            aligned_zeros(2 * self._nodes.shape[1]).reshape(2, -1),
+        )
         weights = self.data.weights
         grid_posterior(self._tables, table, rows.start, weights, loglik, counts, posterior, scratch)
         return loglik
@@ -115,8 +130,9 @@ class GridPart(Part):
     def sums(self, values: Floats, order: int) -> Sums:
         conditional = self.given(values)
         table, prior = self._log_table(conditional)
-        counts, out = np.zeros_like(table), self.problem.empty_outputs(order)
+        counts, out = aligned_zeros(len(table)), self.problem.empty_outputs(order)
         loglik = self._posterior(table, range(len(self.data)), counts, np.empty((0, 0)))
+        over_bundles(self._tables, counts, True)
         self._over_tables(conditional, counts, out)
         moments = self._moments(conditional, counts[-prior.size :], prior)
         return Sums(float(loglik @ self.data.weights), out.gradient, out.hessian, moments)
@@ -144,7 +160,7 @@ class GridPart(Part):
             span = range(first, min(first + block, n))
             posterior = np.zeros((len(span), n_nodes))
             loglik = self._posterior(table, span, np.empty(0), posterior)
-            rows, columns, weights = significant(posterior, _LEAST_WEIGHT)
+            rows, columns, weights = significant(posterior, NEGLIGIBLE)
             yield Nodes(first + rows, self._nodes.take(columns, axis=1), weights, loglik)
 
 

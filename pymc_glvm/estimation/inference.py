@@ -1,80 +1,23 @@
 """What follows from the estimates and is costly: computed on first use, and kept."""
 
-import math
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import warn
 from pymc_glvm.estimation import choice, identification
-from pymc_glvm.estimation.adaptive import AdaptivePart, Importance, Sobol, power_of_two
+from pymc_glvm.estimation.adaptive import Importance, power_of_two
 from pymc_glvm.estimation.information import Information, information, score_variance
+from pymc_glvm.estimation.loglik import Loglik, importance_loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.quadrature import refine
 from pymc_glvm.estimation.rules import Quadrature, Rule
-from pymc_glvm.kernels.random import new_key
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import progress
 from pymc_glvm.spec.data import Respondents
 
-LOGLIK_SE, MOST_LOGLIK_SE = 0.35, 0.5
-"""The error that importance sampling aims at, and accepts. Small problems end far below both."""
-_PILOT_ROWS, _PILOT_NODES = 500, 128
-_MOST_NODES, _MOST_AT_A_BOUNDARY = 2**16, 2**9
-
-
-class Loglik(NamedTuple):
-    value: float
-    se: float
-
-
-def importance_loglik(
-    problem: Problem,
-    data: Respondents,
-    values: Floats,
-    rng: np.random.Generator,
-    most_nodes: int = _MOST_NODES,
-) -> Loglik:
-    """The log-likelihood from independent replicates of each respondent's integral.
-
-    A pilot says how many nodes it takes. Its draws are then discarded, because stopping when the
-    error looks small would favour runs that missed the large weights.
-    """
-    data = data.uncrowded()
-    trial = data.spread(_PILOT_ROWS)
-    n_nodes, n_replicates = _PILOT_NODES, 2
-    found = _replicated(Importance(problem, trial, values, n_nodes, rng), values, 2, rng)
-    se = found.se * math.sqrt(data.totals.square_weight / trial.totals.square_weight)
-
-    rule = Importance(problem, data, values, n_nodes, rng)
-    least = min(6e7 / choice.sampling_cost(problem, data), 8192)
-    while True:
-        # Quasi-random points shrink the variance a little faster than their number grows.
-        wanted = max(n_nodes * n_replicates * (se / LOGLIK_SE) ** (2 / 1.2), least)
-        n_nodes = power_of_two(wanted / 4, 16, most_nodes)
-        n_replicates = int(np.clip(math.ceil(wanted / n_nodes), 2, 4))
-        found = _replicated(rule.redrawn(n_nodes), values, n_replicates, rng)
-        if not (se := found.se) > MOST_LOGLIK_SE or n_nodes == most_nodes:
-            return found
-
-
-def _replicated(rule: Importance, values: Floats, count: int, rng: np.random.Generator) -> Loglik:
-    keys = [[new_key(rng) for _ in range(count)] for _ in range(len(rule.parts))]
-    value, variance = rule.parts.total(partial(_replicate, values, rule.n_nodes), keys)
-    return Loglik(value, math.sqrt(variance))
-
-
-def _replicate(
-    values: Floats, n_nodes: int, part: AdaptivePart, keys: list[int]
-) -> tuple[float, float]:
-    logs = np.array([part.using(Sobol(n_nodes, key)).row_loglik(values) for key in keys])
-    ratios, weights = np.exp(logs - (peak := logs.max(axis=0))), part.data.weights
-    variances = ratios.var(axis=0, ddof=1) / len(keys) / ratios.mean(axis=0) ** 2
-    # The log of an unbiased estimate is too low by half its relative variance.
-    rows = peak + np.log(ratios.mean(axis=0)) + 0.5 * variances
-    return float(weights @ rows), float(weights**2 @ variances)
+_MOST_AT_A_BOUNDARY = 2**9
 
 
 def _accurate_rule(problem: Problem, data: Respondents, values: Floats) -> Quadrature:
@@ -115,10 +58,10 @@ class Inference:
         if self._loglik is not None:
             return self._loglik
         # At a boundary the posteriors have edges, and accuracy would cost minutes for nothing.
-        most = _MOST_AT_A_BOUNDARY if self.is_degenerate else _MOST_NODES
+        most = [_MOST_AT_A_BOUNDARY] * self.is_degenerate
         with serial_blas(), progress("Log-likelihood", self.shows_progress, delay=1.5):
             rng = np.random.default_rng([self.seed, 1])
-            return importance_loglik(self.problem, self.patterns, self.values, rng, most)
+            return importance_loglik(self.problem, self.patterns, self.values, rng, *most)
 
     def _information_rule(self) -> Rule:
         if self._loglik is not None:

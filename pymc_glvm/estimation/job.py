@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from pymc_glvm.estimation import choice, quadrature
-from pymc_glvm.estimation.inference import Inference, Loglik
+from pymc_glvm.estimation.inference import Inference
+from pymc_glvm.estimation.loglik import Loglik
 from pymc_glvm.estimation.outcome import Outcome
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.start import Start
@@ -36,7 +37,8 @@ class Estimate(NamedTuple):
 class Job:
     """All that a climb from one start needs. It can be sent to another process."""
 
-    structure: Structure
+    problem: Problem
+    """Under the structure's own constraints."""
     data: Respondents
     patterns: Respondents
     method: str
@@ -45,6 +47,10 @@ class Job:
     settings: "Settings | None"
     is_refit: bool
     to_beat: float = -np.inf
+
+    @property
+    def structure(self) -> Structure:
+        return self.problem.structure
 
     def attempt(self, start: Start, number: int, report: Report = silent) -> Estimate | None:
         """The climb from one of several starts, or None if it overflowed."""
@@ -57,15 +63,14 @@ class Job:
     def climb(self, start: Start, number: int, report: Report) -> Estimate:
         structure, patterns = self.structure, self.patterns
         is_turnable = bool(start.anchors) and not self.is_refit
-        problem = Problem(structure, structure.table if is_turnable else start.table)
+        problem = self.problem if is_turnable else self.problem.under(start.table)
         rng, values, rule = np.random.default_rng([self.seed, 0, number]), start.values, None
-        rows = self.data if self.method == "mmcem" else patterns
+        rows, lattice = self.data if self.method == "mmcem" else patterns, start.lattice
         if len(rows) > 4 * _SUBSAMPLE:
-            values = self._on_subsample(problem, start, report)
+            values, lattice = self._on_subsample(problem, start, report), None
         if self.settings is None:
-            outcome, rule = quadrature.maximise(
-                problem, rows, values, self.max_iter, report, self.to_beat
-            )
+            first = choice.quadrature_rule(problem, rows, values, lattice=lattice)
+            outcome, rule = quadrature.maximise(first, values, self.max_iter, report, self.to_beat)
         else:
             from pymc_glvm.estimation.monte_carlo import MonteCarloEM
 
@@ -76,7 +81,7 @@ class Job:
             loadings = symmetry.standardized_loadings(structure, outcome.values)
             triangle = Triangle.choose(structure, loadings, anchors)
             triangle.impose_on(outcome)
-            problem, anchors, rule = Problem(structure, triangle.table), triangle.anchors, None
+            problem, anchors, rule = problem.under(triangle.table), triangle.anchors, None
         loglik = None if outcome.loglik is None else Loglik(*outcome.loglik)
         inference = Inference(
             problem, self.data, outcome.values, self.seed, rule, loglik, self.patterns

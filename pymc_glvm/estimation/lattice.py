@@ -67,6 +67,16 @@ class Lattice:
     def nodes(self) -> Floats:
         return self.centre[:, None] + self.steps * self.spacing[:, None]
 
+    def serves_for(self, other: "Lattice") -> bool:
+        """Whether it is about as fine and as wide, and not much larger."""
+        return bool(
+            (self.spacing < 1.02 * other.spacing).all()
+            and self.radius > 0.98 * other.radius
+            and np.allclose(self.centre, other.centre, 0, 0.05)
+            and np.allclose(self.covariance, other.covariance, 0.05, 0.03)
+            and self.size() < 1.2 * other.size()
+        )
+
     def probes(self) -> "list[Lattice]":
         """Finer along each axis in turn, and then wider."""
         units = np.eye(len(self.spacing))

@@ -6,11 +6,12 @@ at once is otherwise its slowest direction. Unlike the classic form, this needs 
 invariant under the map.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse.linalg import splu
 
 from pymc_glvm.arrays import Floats, Ints
@@ -18,6 +19,9 @@ from pymc_glvm.estimation.linalg import positive_blocks, positive_inverse
 from pymc_glvm.estimation.prior import Directions
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.spec.cells import as_array
+
+_MOST_DENSE = 200
+"""With up to this many slots, a sparse matrix takes longer to make than a dense one to use."""
 
 
 class Expansion:
@@ -41,10 +45,20 @@ class Expansion:
         the loadings, which then has the curvature of complete data and not none."""
         k, j = self.moves.T
         penalty = self._joint.diagonal() * np.append(np.zeros(self.n_free), 10.0 * (j > k + 1))
-        self._joint = self._joint + sparse.diags_array(penalty)
+        self._joint = self._joint + self._diagonal(penalty)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_factor"}
+
+    def _matrix(self, entries: Floats, rows: Ints, columns: Ints, shape: tuple[int, int]) -> Any:
+        if len(self.problem.layout.slots) > _MOST_DENSE:
+            return sparse.csc_array((entries, (rows, columns)), shape)
+        flat = np.bincount(rows * shape[1] + columns, entries, shape[0] * shape[1])
+        return flat.reshape(shape).astype(float, copy=False)
+
+    def _diagonal(self, entries: Floats) -> Any:
+        at = np.arange(len(entries))
+        return self._matrix(entries, at, at, (len(at), len(at)))
 
     def _assemble(self, sums: Sums, prior: Floats, repair: Any) -> Any:
         problem, size = self.problem, self.n_free + len(self.moves)
@@ -52,18 +66,18 @@ class Expansion:
         rows, columns = (np.concatenate([b[k] for b in problem.item_blocks]) for k in (1, 2))
         slots = problem.layout.slots["free"]
         entries = np.concatenate([block.ravel() for block in blocks])
-        hessian = sparse.csr_array((entries, (rows, columns)), shape=(len(slots),) * 2)
+        hessian = self._matrix(entries, rows, columns, (len(slots), len(slots)))
 
         free = np.flatnonzero(slots >= 0)
         target, source, move = self._transfers.T
         weights = np.concatenate([np.ones(len(free)), problem.coef(self.values)[source]])
         places = np.concatenate([free, target]), np.concatenate([slots[free], self.n_free + move])
-        jacobian = sparse.csr_array((weights, places), shape=(len(slots), size))
+        jacobian = self._matrix(weights, *places, (len(slots), size))
 
         own = np.concatenate([problem.prior.free, np.arange(self.n_free, size)])
         pairs = own.repeat(len(own)), np.tile(own, len(own))
         joint = jacobian.T @ (hessian @ jacobian)
-        return joint + sparse.csc_array((prior.ravel(), pairs), shape=joint.shape)
+        return joint + self._matrix(prior.ravel(), *pairs, joint.shape)
 
     @property
     def _transfers(self) -> Ints:
@@ -86,15 +100,17 @@ class Expansion:
 
     @cached_property
     def _factor(self) -> Any:
-        unit = sparse.csc_array(self._joint, copy=True)
-        unit.data *= self._scale[unit.indices] * self._scale.repeat(np.diff(unit.indptr))
-        unit += 1e-11 * sparse.eye_array(len(self._scale), format="csc")
-        return splu(unit, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        scale = self._scale
+        unit = self._joint * scale * scale[:, None] + self._diagonal(np.full(len(scale), 1e-11))
+        if not sparse.issparse(unit):
+            return partial(lu_solve, lu_factor(unit, check_finite=False), check_finite=False)
+        options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+        return splu(unit.tocsc(), "MMD_AT_PLUS_A", **options).solve
 
     def solve(self, gradient: Floats, move_gradient: Floats | None = None) -> tuple[Floats, Floats]:
         """The M-step in the parameters, and the amount of each move."""
         noise = np.zeros(len(self.moves)) if move_gradient is None else move_gradient
-        step = self._scale * self._factor.solve(self._scale * np.concatenate([gradient, noise]))
+        step = self._scale * self._factor(self._scale * np.concatenate([gradient, noise]))
         return step[: self.n_free], step[self.n_free :]
 
     def complete_se(self) -> Floats:
@@ -113,7 +129,7 @@ class Expansion:
     @cached_property
     def coupling(self) -> Floats:
         """Moves by parameters: minus the best change of the map for a unit change of each."""
-        border = self._joint[:, self.n_free :].toarray().T
+        border = as_array(self._joint[:, self.n_free :]).T
         return positive_inverse(border[:, self.n_free :], border[:, : self.n_free])
 
     def profiled(self, joint: Any) -> Floats:
@@ -130,7 +146,7 @@ class Expansion:
     @cached_property
     def information(self) -> Floats:
         """Dense, for the parameters alone. It is never indefinite."""
-        return self.profiled(self._joint)
+        return self.profiled(self._joint.copy())
 
     def exact_information(self, sums: Sums, expanded: bool) -> Floats:
         """The same from other sums, as Louis's formula needs it: with every second derivative
@@ -140,10 +156,10 @@ class Expansion:
         prior = -problem.prior.hessian(self.values, sums.moments, self.moves)
         joint = self._assemble(sums, prior, np.asarray)
         if not expanded:
-            return joint[: self.n_free, : self.n_free].toarray()
+            return as_array(joint[: self.n_free, : self.n_free])
         # A move adds one slot's coefficient to another, so it has a cross derivative with it.
         target, source, move = self._transfers.T
         free = problem.layout.slots["free"][source]
-        entries = sums.gradient[target[free >= 0]], (free[free >= 0], self.n_free + move[free >= 0])
-        cross = sparse.csc_array(entries, shape=joint.shape)
+        target, free, move = (own[free >= 0] for own in (target, free, move))
+        cross = self._matrix(sums.gradient[target], free, self.n_free + move, joint.shape)
         return self.profiled(joint - cross - cross.T)

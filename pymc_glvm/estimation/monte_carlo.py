@@ -20,10 +20,11 @@ from pymc_glvm.estimation.triangle import flat_directions
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.progress import Report
 from pymc_glvm.spec.data import Respondents
+from pymc_glvm.steps import LatentLangevin
 
 _WARMUP = (6, 60)
 _APPROACHES = 15
-_FIRST_DRAWS, _MOST_DRAWS = 8, 512
+_FIRST_DRAWS, _FIRST_POINTS, _MOST_DRAWS = (3, 8), 12_000, 512
 _LAG = 3.0
 """About how many sweeps the chains take to follow a change of the parameters."""
 _LEAST_SHARE = 0.004
@@ -104,6 +105,16 @@ class MonteCarloEM:
         self._crowding = data.totals.square_weight / data.totals.weight
 
     @property
+    def _first_draws(self) -> int:
+        """Few, unless an iteration's fixed costs or a slow sampler would swamp them."""
+        least, most = _FIRST_DRAWS
+        if not (self.settings.accelerate and issubclass(self.settings.step, LatentLangevin)):
+            least = most
+        return self.settings.draws or int(
+            np.clip(_FIRST_POINTS * self._crowding / len(self.data), least, most)
+        )
+
+    @property
     def values(self) -> Floats:
         return self.problem.table.expand(self.theta)
 
@@ -136,7 +147,7 @@ class MonteCarloEM:
     def _approach(self) -> None:
         """Accelerated steps along EM's slow directions, until they stop gaining. The curvature
         changes on the way, and one that is far too small would make the steps oscillate."""
-        draws, recent = self.settings.draws or _FIRST_DRAWS, [self.theta]
+        draws, recent = self._first_draws, [self.theta]
         for number in range(_APPROACHES):
             centre = np.mean(recent, axis=0)
             if self.curvature and not self.curvature.is_stale(centre):
@@ -157,7 +168,7 @@ class MonteCarloEM:
     def _average(self) -> Outcome:
         """Iterate until the average is accurate, with draws enough to get there soon."""
         settings, averager, strikes = self.settings, Averager(), 0
-        draws, spread_over = settings.draws or _FIRST_DRAWS, 32 if settings.accelerate else 256
+        draws, spread_over = self._first_draws, 32 if settings.accelerate else 256
         while len(self.history) < settings.max_iter:
             curvature = self.curvature or self._update_curvature(self.theta)
             self.e_step.tune = len(averager.draws) < 4

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.estimation.inference import Inference, Loglik, posterior_rule
+from pymc_glvm.estimation.inference import Inference, posterior_rule
 from pymc_glvm.estimation.linalg import positive_inverse
+from pymc_glvm.estimation.loglik import Loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Quadrature
 from pymc_glvm.spec.data import Data

@@ -10,12 +10,11 @@ from pymc_glvm.estimation import diagnosis
 from pymc_glvm.estimation.choice import quadrature_rule
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.outcome import History, Outcome
-from pymc_glvm.estimation.problem import Problem, Sums
+from pymc_glvm.estimation.problem import Sums
 from pymc_glvm.estimation.rules import Quadrature
 from pymc_glvm.estimation.stride import Stride
 from pymc_glvm.estimation.triangle import flat_directions
 from pymc_glvm.progress import Report
-from pymc_glvm.spec.data import Respondents
 
 _EM_STEPS = 25
 _ROUND_STEPS = 60
@@ -130,18 +129,14 @@ class Climb:
 
 
 def maximise(
-    problem: Problem,
-    data: Respondents,
-    values: Floats,
-    max_iter: int,
-    report: Report,
-    to_beat: float,
+    rule: Quadrature, values: Floats, max_iter: int, report: Report, to_beat: float
 ) -> tuple[Outcome, Quadrature]:
     """A climb that stays far below `to_beat`, the result of another start, is given up."""
-    climb = Climb(quadrature_rule(problem, data, values), values, max_iter, report)
+    problem, data, climb = rule.problem, rule.data, Climb(rule, values, max_iter, report)
     climb.em()
     values = climb.point.values
-    climb.use(quadrature_rule(problem, data, values, climb.rule), values)
+    if (rule := quadrature_rule(problem, data, values, rule)) is not climb.rule:
+        climb.use(rule, values)
     was_suspect = False
     for _ in range(_ROUNDS):
         at_top = climb.bfgs()

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from pymc_glvm.arrays import Bools, Floats
 from pymc_glvm.errors import ModelError
+from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.stride import location_units
 from pymc_glvm.estimation.triangle import Triangle
 from pymc_glvm.spec import symmetry
@@ -31,6 +32,8 @@ class Start(NamedTuple):
     """The structure's table, plus the zeros that identify an exploratory model."""
     values: Floats
     anchors: tuple[str, ...]
+    lattice: Lattice | None = None
+    """One that suits the values, if it has been found already."""
 
 
 def starting_values(structure: Structure, data: Respondents, attempt: int = 0) -> Start:

@@ -76,8 +76,12 @@ def find_categories(name: str, column: pd.Series, listed: Sequence[Any] | None) 
         order = [plain(value) for value in column.dtype.categories]
     if listed is None and (order is None or is_numeric(column)):
         remedy = "Text has no order: list the values from lowest to highest in categories=."
-        values = numbers(f"Item {name!r}", column, remedy)
-        distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        if (whole := _whole_numbers(column)) is not None:
+            distinct = np.flatnonzero(counts := np.bincount(whole[0]))
+            distinct, counts = distinct + float(whole[1]), counts[distinct]
+        else:
+            values = numbers(f"Item {name!r}", column, remedy)
+            distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
         if (code := _missing_value_code(distinct, counts)) is not None:
             raise DataError(
                 f"Item {name!r} contains {plain(code)}, which lies apart from its other values "
@@ -87,9 +91,22 @@ def find_categories(name: str, column: pd.Series, listed: Sequence[Any] | None) 
     if order is not None:
         codes = category_codes(name, column, order)
         return tuple(order[int(code)] for code in np.unique(codes[~np.isnan(codes)]))
-    if pd.api.types.infer_dtype(column.dropna().head(100).astype(object)) == "boolean":
+    if column.dtype.kind not in "iuf" and _holds_truth_values(column):
         return tuple(bool(value) for value in distinct)
     return tuple(plain(value) for value in distinct)
+
+
+def _holds_truth_values(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column.dropna().head(100).astype(object)) == "boolean"
+
+
+def _whole_numbers(column: pd.Series) -> tuple[np.ndarray, int] | None:
+    """A column of integers in a narrow range, less its lowest, and that. They need no sorting."""
+    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column)):
+        return None
+    values = column.to_numpy().astype(np.int64, order="C", copy=False)
+    low, high = int(values.min()), int(values.max())
+    return (values - low if low else values, low) if high - low < 1000 else None
 
 
 def _missing_value_code(distinct: Floats, counts: np.ndarray) -> float | None:
@@ -123,8 +140,12 @@ def category_codes(
     remedy = "Recode it, or replace it with NaN if it stands for a missing value."
     if role != "Item":  # Only items may be missing.
         remedy = "Recode it to one of those, drop such rows, or fit a model to data that have it."
-    found, distinct = pd.factorize(column)
     position = {value: code for code, value in enumerate(categories)}
+    if (whole := _whole_numbers(column)) is not None:
+        span = range(whole[1], whole[1] + whole[0].max() + 1)
+        if all(value in position for value in span):
+            return np.array([float(position[value]) for value in span]).take(whole[0])
+    found, distinct = pd.factorize(column)
     for at, value in enumerate(map(plain, distinct)):
         if value not in position and not pd.isna(value):
             raise DataError(

@@ -16,7 +16,8 @@ from numba.extending import intrinsic
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import OUTPUT, ROWS, STRIDE, TILE
-from pymc_glvm.kernels.jit import inner, kernel
+from pymc_glvm.kernels.jit import inlined, inner, kernel
+from pymc_glvm.kernels.lanes import LANES
 from pymc_glvm.kernels.special import select
 from pymc_glvm.spec.cells import Flat
 
@@ -225,7 +226,7 @@ def list_items(layout: Layout, y: Flat, rows: Ints, listing: Listing) -> int:
     return count
 
 
-@inner
+@inlined
 def load_answers(
     layout: Layout, y: Flat, k: int, rows: Ints, space: Space
 ) -> tuple[int, int, Ints]:
@@ -246,7 +247,7 @@ def load_answers(
     return i, len(places), places
 
 
-@inner
+@inlined
 def load_inputs(layout: Layout, coef: Floats, i: int, size: int, space: Space) -> int:
     """Put an item's inputs beside its answers. Returns how many of those are present."""
     item, work, basis = layout.items[i], space.work, space.basis
@@ -274,7 +275,7 @@ def _second(n_active: int, a: int, b: int) -> int:
     return OUTPUT + 1 + n_active + high * (high + 1) // 2 + low
 
 
-@inner
+@inlined
 def _add_factor_derivatives(
     layout: Layout,
     coef: Floats,
@@ -302,7 +303,7 @@ def _add_factor_derivatives(
                     add_at(target, places, scale, spare, basis[other.row], size)
 
 
-@inner
+@inlined
 def _add_sums(layout: Layout, i: int, weights: Floats, out: Outputs, space: Space) -> None:
     item, work, basis, size = layout.items[i], space.work, space.basis, len(weights)
     weighted, first = space.spare[0], item.slots[0]
@@ -322,7 +323,7 @@ def _add_sums(layout: Layout, i: int, weights: Floats, out: Outputs, space: Spac
                     out.hessian[s, t - first] += dot(weighted, second, basis[other.row], size)
 
 
-@inner
+@inlined
 def add_item(
     layout: Layout,
     coef: Floats,
@@ -341,7 +342,7 @@ def add_item(
     item, work = layout.items[i], space.work
     order = 1 if out.slope.size or out.gradient.size or out.scores.size else 0
     order = 2 if out.curvature.size or out.hessian.size else order
-    _call(item.density[order], size, work)
+    _call(item.density[order], size + -size % LANES, work)  # A remainder would not vectorise.
     if present < size:
         n = item.n_active
         n_outputs = 1 + (n if order else 0) + (n * (n + 1) // 2 if order == 2 else 0)

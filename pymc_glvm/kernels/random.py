@@ -8,15 +8,14 @@ import math
 
 import numpy as np
 
-from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.kernels.jit import inner, kernel, scalar
+from pymc_glvm.arrays import Floats
+from pymc_glvm.kernels.jit import inner, scalar
 from pymc_glvm.kernels.special import erfcx_of_abs, exp, log, lower_quantile, select
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _FIRST = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND = np.uint64(0x94D049BB133111EB)
 _ROOT_HALF = math.sqrt(0.5)
-SOBOL_BITS = 30
 
 
 def new_key(rng: np.random.Generator) -> int:
@@ -39,7 +38,7 @@ def uniform(key: int, counter: int) -> float:
 
 
 @scalar
-def _normal_quantile(p: float) -> float:
+def normal_quantile(p: float) -> float:
     x = lower_quantile(log(select(p > 0.5, 1.0 - p, p)))
     return select(p > 0.5, -x, x)
 
@@ -47,7 +46,7 @@ def _normal_quantile(p: float) -> float:
 @inner
 def fill_normal(target: Floats, key: int, counter: int, size: int) -> None:
     for j in range(size):
-        target[j] = _normal_quantile(uniform(key, counter + j))
+        target[j] = normal_quantile(uniform(key, counter + j))
 
 
 @scalar
@@ -81,15 +80,3 @@ def normal_between(low: float, high: float, u: float) -> float:
     below = _scaled_cdf(a, log_scale)
     x = _invert(below + u * (_scaled_cdf(b, log_scale) - below), log_scale)
     return select(mirror, -x, x)
-
-
-@kernel
-def shifted_normals(sobol: Ints, key: int, first_row: int, out: Floats) -> None:
-    """Normal scores of Sobol points (factors by points), under a random digital shift for each
-    row, so that errors are independent between rows. `out` is factors by rows by points."""
-    for k in range(len(sobol)):
-        for n in range(out.shape[1]):
-            shift = random_bits(key, (first_row + n) * len(sobol) + k) & (2**SOBOL_BITS - 1)
-            points, target = sobol[k], out[k, n]
-            for j in range(len(points)):
-                target[j] = _normal_quantile(((points[j] ^ shift) + 0.5) * 2.0**-SOBOL_BITS)

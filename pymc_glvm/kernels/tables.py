@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner, kernel
+from pymc_glvm.kernels.lanes import LANES, is_zero, larger, load, plus, store
 from pymc_glvm.kernels.points import Layout, Outputs, Space, add_item, add_scaled, fill, load_basis
 from pymc_glvm.kernels.special import exp, select
 
-NEGLIGIBLE = 1e-14
-"""Posterior weights below this share of a respondent's largest are left out of the counts."""
+NEGLIGIBLE = 1e-10
+"""Posterior weights below this are left out of all sums but the likelihood."""
 
 
 class Tables(NamedTuple):
@@ -31,11 +32,14 @@ class Tables(NamedTuple):
     answers: Floats
     """For each row of each table."""
     nodes: Floats
-    """Factors by nodes: the sub-grids, end to end, with the full grid last."""
+    """Factors by nodes: the sub-grids, end to end, with the full grid last. Each is padded to
+    whole lanes."""
     rows: NDArray[np.int32]
-    """For each present answer, by respondent and then by block, its row within the block."""
+    """The rows that each respondent needs, by respondent and then by block."""
     pointers: Ints
     """Where each respondent's `rows` in each block begin."""
+    bundles: NDArray[np.int32]
+    """For each row that is a sum of others: its block, itself, how many they are, and they."""
     blocks: Ints
     """A block stacks the tables on one sub-grid. For each: its first cell, and its nodes."""
     projections: Ints
@@ -77,13 +81,16 @@ def over_tables(
         end = cell + (last_example - first_example) * (last_node - first_node)
         example, node = first_example, first_node
         while cell < end:
-            size = 0
+            size, first_cell = 0, cell
             while size < TILE and cell < end:
-                if not summing or table[cell] != 0.0:
-                    rows[size], places[size] = tables.examples[example], node
-                    weights[size], answers[size] = table[cell], tables.answers[example]
-                    size += 1
-                cell, node = cell + 1, node + 1
+                before, length = size, min(last_node - node, TILE - size)
+                run = table[cell : cell + length]
+                for j in range(length):  # Without a branch, since zeros come at no fixed places.
+                    places[np.uint64(size)], weights[np.uint64(size)] = node + j, run[j]
+                    size += (run[j] != 0.0) | (not summing)
+                rows[before:size] = tables.examples[example]
+                fill(answers[before:], tables.answers[example], size - before)
+                cell, node = cell + length, node + length
                 if node == last_node:
                     example, node = example + 1, first_node
             for k in range(len(z)):
@@ -95,49 +102,67 @@ def over_tables(
             add_item(layout, coef, i, start, size, places[:0], weights, out, space)
             if not summing:
                 # An overflow far out on the grid gives NaN where the density is zero.
-                target = table[cell - size :]
+                target = table[first_cell:]
                 for j in range(size):
                     target[j] = select(out.logp[j] < math.inf, out.logp[j], -math.inf)
 
 
 @inner
 def _sum_rows(total: Floats, block: Floats, rows: Ints, size: int) -> None:
-    fill(total, 0.0, size)
-    whole = len(rows) - len(rows) % 4
-    for at in range(0, whole, 4):
-        a, b = block[rows[at] * size :], block[rows[at + 1] * size :]
-        c, d = block[rows[at + 2] * size :], block[rows[at + 3] * size :]
-        for j in range(size):
-            total[j] += (a[j] + b[j]) + (c[j] + d[j])
-    for row in rows[whole:]:
-        add_scaled(total, 1.0, block[row * size :], size)
+    if not len(rows):
+        fill(total, 0.0, size)
+        return
+    first, wide = rows[0] * size, size - size % (4 * LANES)
+    for j in range(0, wide, 4 * LANES):
+        a, b = load(block, first + j), load(block, first + j + LANES)
+        c, d = load(block, first + j + 2 * LANES), load(block, first + j + 3 * LANES)
+        for row in rows[1:]:
+            at = row * size + j
+            a, b = plus(a, load(block, at)), plus(b, load(block, at + LANES))
+            c, d = plus(c, load(block, at + 2 * LANES)), plus(d, load(block, at + 3 * LANES))
+        store(total, j, a)
+        store(total, j + LANES, b)
+        store(total, j + 2 * LANES, c)
+        store(total, j + 3 * LANES, d)
+    for j in range(wide, size, LANES):
+        a = load(block, first + j)
+        for row in rows[1:]:
+            a = plus(a, load(block, row * size + j))
+        store(total, j, a)
 
 
 @inner
 def _add_to_rows(block: Floats, weights: Floats, rows: Ints, size: int) -> None:
-    low, high = 0, size
-    while low < high and weights[low] == 0.0:
-        low += 1
-    while low < high and weights[high - 1] == 0.0:
-        high -= 1
-    # Whole vectors cost less than the scalar loop over a remainder.
-    length = min((high - low + 7) // 8 * 8, size)
-    low = min(low, size - length)
-    for row in rows:
-        add_scaled(block[row * size + low :], 1.0, weights[low:], length)
+    for j in range(0, size, LANES):
+        own = load(weights, j)
+        if not is_zero(own):
+            for row in rows:
+                at = row * size + j
+                store(block, at, plus(own, load(block, at)))
 
 
 @inner
 def _largest(values: Floats, spare: Floats) -> float:
-    """The maximum, by folding in halves, since LLVM does not vectorise a running maximum."""
-    size, source = len(values), values
-    while size > 1:
-        half = (size + 1) // 2
-        upper = source[size - half :]
-        for j in range(half):
-            spare[j] = select(upper[j] > source[j], upper[j], source[j])
-        size, source = half, spare
-    return source[0]
+    best = load(values, 0)
+    for j in range(LANES, len(values), LANES):
+        best = larger(best, load(values, j))
+    store(spare, 0, best)
+    peak = spare[0]
+    for j in range(1, LANES):
+        peak = select(spare[j] > peak, spare[j], peak)
+    return peak
+
+
+@kernel
+def over_bundles(tables: Tables, table: Floats, are_counts: bool) -> None:
+    """Write the bundles' log-densities, or pass their counts on to their items."""
+    for bundle in tables.bundles:
+        start, size = tables.blocks[bundle[0]]
+        block, members = table[start:], bundle[3 : 3 + bundle[2]]
+        if are_counts:
+            _add_to_rows(block, block[bundle[1] * size :], members, size)
+        else:
+            _sum_rows(block[bundle[1] * size :], block, members, size)
 
 
 @kernel
@@ -171,8 +196,7 @@ def grid_posterior(
 
         peak, total = _largest(joint, part), 0.0
         for j in range(n_nodes):
-            weight = exp(joint[j] - peak)
-            joint[j] = select(weight > NEGLIGIBLE, weight, 0.0)
+            joint[j] = exp(joint[j] - peak)
             total += joint[j]
         loglik[n] = peak + math.log(total)
         if posterior.size:
@@ -180,9 +204,9 @@ def grid_posterior(
         if not counts.size:
             continue
 
-        scale = row_weights[first_row + n] / total
+        scale, least = row_weights[first_row + n] / total, NEGLIGIBLE * total
         for j in range(n_nodes):
-            joint[j] *= scale
+            joint[j] = select(joint[j] > least, joint[j] * scale, 0.0)
         _add_to_rows(counts[full_start:], joint, on_full, n_nodes)
         for block in range(full):
             start, size = tables.blocks[block]

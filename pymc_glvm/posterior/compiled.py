@@ -1,7 +1,7 @@
 """A structure in the form that the kernels take."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -30,7 +30,6 @@ class CompiledModel:
 
     def __init__(self, structure: Structure, table: ParameterTable | None = None) -> None:
         self.structure = structure
-        self.table = structure.table if table is None else table
         self.factors = FactorDistribution(structure)
         self.slots = [self._slots(i, item) for i, item in enumerate(structure.items)]
         """By item."""
@@ -38,6 +37,22 @@ class CompiledModel:
         self._entries: Ints = np.array([slot[2] for slot in flat], dtype=np.int64)
         self._constants: Floats = np.array([slot[3] for slot in flat])
         self.layout = self._layout()
+        self._constrain(structure.table if table is None else table)
+
+    def under(self, table: ParameterTable) -> Self:
+        """With other constraints. It costs far less than a new model."""
+        if table is self.table:
+            return self
+        other = object.__new__(type(self))
+        shared = ("structure", "factors", "slots", "_entries", "_constants", "layout")
+        vars(other).update({name: getattr(self, name) for name in shared})
+        other._constrain(table)
+        return other
+
+    def _constrain(self, table: ParameterTable) -> None:
+        slots = self.layout.slots.copy()
+        slots["free"] = np.where(self._entries >= 0, table.free[self._entries], -1)
+        self.table, self.layout = table, self.layout._replace(slots=slots)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The layout holds addresses of machine code, which mean nothing in another process.
@@ -77,14 +92,12 @@ class CompiledModel:
             passive = tuple(n for n in inputs if n in item.known and n not in item.predictors)
             active = tuple(inputs[: len(inputs) - len(passive)])
             first_slot, first_partial = len(slots), len(partials)
-            for name, term, entry, _ in own:
+            for name, term, _, _ in own:
                 if isinstance(term, Term):
                     partials += [(len(slots), k, basis.row(t)) for k, t in _derivatives(term)]
                 # Categories count from the end of the basis.
                 row = basis.row(term) if isinstance(term, Term) else -1 - term
-                slots.append(
-                    (inputs.index(name), row, self.table.free[entry] if entry >= 0 else -1)
-                )
+                slots.append((inputs.index(name), row, -1))
             items.append(
                 (
                     _addresses(item.family, active, passive),
@@ -105,6 +118,7 @@ class CompiledModel:
         )
 
 
+@lru_cache(maxsize=1024)
 def _derivatives(term: Term) -> list[tuple[int, Term]]:
     """The summands of a term's gradient in the factors, by the product rule."""
     found = []

@@ -18,7 +18,7 @@ import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
 from pymc_glvm.errors import DataError
-from pymc_glvm.estimation.inference import Loglik
+from pymc_glvm.estimation.loglik import Loglik
 from pymc_glvm.families.base import Family
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import Record, Withheld

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from pymc_glvm.arrays import Floats
-from pymc_glvm.estimation.inference import Loglik
+from pymc_glvm.estimation.loglik import Loglik
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.results.rotation import Solution
 

@@ -120,13 +120,13 @@ class DenseCells(Cells):
         return self.table.nbytes
 
     @cached_property
-    def _is_complete(self) -> list[bool]:
+    def is_complete(self) -> list[bool]:
         return (~np.isnan(self.table.sum(axis=1))).tolist()
 
     @cached_property
     def counts(self) -> Ints:  # type: ignore[override]
         counts = np.full(self.shape[1], len(self))
-        for y, is_complete in zip(self.table, self._is_complete, strict=True):
+        for y, is_complete in zip(self.table, self.is_complete, strict=True):
             if not is_complete:
                 counts -= np.isnan(y)
         return counts
@@ -141,7 +141,7 @@ class DenseCells(Cells):
         return Flat(as_strided(table, (length,), (table.itemsize,)), stride)
 
     def of_item(self, i: int) -> Column:
-        if self._is_complete[i]:
+        if self.is_complete[i]:
             return slice(None), self.table[i]
         rows = np.flatnonzero(self.table[i] == self.table[i])
         return rows, self.table[i, rows]

@@ -47,17 +47,15 @@ class DaskTable(Table):
             if isinstance(listed.dtype, pd.CategoricalDtype) and listed.cat.known:
                 order = order.astype(listed.dtype)
             self.item_columns = self.item_columns[np.argsort(pd.factorize(order, sort=True)[0])]
-        self._known: dict[Hashable, pd.Series] = {}
+        self._read = {}
 
     @property
     def partitions(self) -> Parts[Table]:
         return self._tables
 
-    def column(self, name: Hashable) -> pd.Series:
+    def _by_respondent(self, name: Hashable) -> pd.Series:
         """Not a value for each respondent, but enough of them to tell which occur."""
-        if name not in self._known:
-            (self._known[name],) = self.item_values([name])
-        return self._known[name]
+        return next(self.item_values([name]))
 
     def item_values(self, names: Iterable[Hashable]) -> Iterator[pd.Series]:
         names = list(names)

@@ -97,7 +97,11 @@ class ParameterTable:
         return (self.free >= 0) & (sizes[self.free + 1] > 1)
 
     def of_kind(self, kind: str) -> Ints:
-        return np.array([at for at, e in enumerate(self.entries) if e.kind == kind], dtype=int)
+        return np.flatnonzero(self._kinds == kind)
+
+    @cached_property
+    def _kinds(self) -> np.ndarray:
+        return np.array([entry.kind for entry in self.entries])
 
     def expand(self, theta: Floats) -> Floats:
         return np.where(self.free >= 0, np.append(theta, 0.0)[self.free], self.constants)

@@ -1,6 +1,8 @@
 """The reflections and rotations of the factors that leave a model's likelihood unchanged."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -8,6 +10,20 @@ from pymc_glvm.arrays import Floats
 from pymc_glvm.spec.structure import Structure
 
 
+def _once[R](function: Callable[[Structure], R]) -> Callable[[Structure], R]:
+    """For each structure. Callers share the result, and must not change it."""
+    found: WeakKeyDictionary[Structure, R] = WeakKeyDictionary()
+
+    @wraps(function)
+    def lookup(structure: Structure) -> R:
+        if structure not in found:
+            found[structure] = function(structure)
+        return found[structure]
+
+    return lookup
+
+
+@_once
 def parities(structure: Structure) -> Floats:
     """Factors by entries: what reversing a factor multiplies an entry by, or NaN if no sign
     change can absorb it."""
@@ -23,6 +39,7 @@ def parities(structure: Structure) -> Floats:
     return signs
 
 
+@_once
 def reflectable_sets(structure: Structure) -> list[list[int]]:
     """Disjoint sets of factors, each of which can be reversed as a whole under the constraints."""
     table, signs = structure.table, parities(structure)
@@ -43,10 +60,11 @@ def reflectable_sets(structure: Structure) -> list[list[int]]:
     return singles + [sorted(group) for group in bound if is_free(sorted(group))]
 
 
+@_once
 def rotatable_sets(structure: Structure) -> list[list[int]]:
     """Sets of two or more uncorrelated factors that the model cannot tell apart."""
     table = structure.table
-    if not structure.exploratory or structure.groups:
+    if not structure.exploratory or structure.groups or structure.n_factors == 1:
         return []
     uses: list[set[object] | None] = [set() for _ in structure.factors]
     for at, entry in enumerate(table.entries):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,6 +48,7 @@ class Table:
         self.columns: pd.Index = frame.columns
         self.item_columns: pd.Index = frame.columns
         """Those that a family takes when it names none."""
+        self._read: dict[Hashable, pd.Series] = {}
 
     @property
     def partitions(self) -> Parts["Table"]:
@@ -56,6 +56,11 @@ class Table:
 
     def column(self, name: Hashable) -> pd.Series:
         """A value for each respondent."""
+        if name not in self._read:
+            self._read[name] = self._by_respondent(name)
+        return self._read[name]
+
+    def _by_respondent(self, name: Hashable) -> pd.Series:
         return frames.column(self.frame, name)
 
     def answers(self, name: Hashable) -> tuple[Rows, pd.Series]:
@@ -80,6 +85,7 @@ class LongTable(Table):
 
     def __init__(self, long: Long) -> None:
         self.long, self.frame = long, with_keys_as_columns(frames.as_frame(long.data), long)
+        self._read = {}
         self._who, self.index = self._key(long.respondent)
         what, self.item_columns = self._key(long.item)
         self._values = frames.column(self.frame, long.answer)
@@ -131,17 +137,8 @@ class LongTable(Table):
         rows, values = self._who[cells], self._values.array.take(cells)
         return rows, pd.Series(values, self.index[rows], name=name).infer_objects()
 
-    def column(self, name: Hashable) -> pd.Series:
-        self.require(name)
-        if name not in self._described:
-            self._described[name] = self._by_respondent(name)
-        return self._described[name]
-
-    @cached_property
-    def _described(self) -> dict[Hashable, pd.Series]:
-        return {}
-
     def _by_respondent(self, name: Hashable) -> pd.Series:
+        self.require(name)
         if name in self.item_columns:
             if name in self._others:
                 raise DataError(f"{name!r} is both an item and a column. Rename one of them.")

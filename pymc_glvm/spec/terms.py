@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,17 +77,17 @@ class Term:
     curves: tuple[FactorCurve, ...] = ()
     covariates: tuple[Covariate, ...] = ()
 
-    @property
+    @cached_property
     def factors(self) -> frozenset[int]:
         return frozenset(part.factor for part in self.curves)
 
-    @property
+    @cached_property
     def linear_factor(self) -> int | None:
         """The factor, if the term is that factor times covariates (or times nothing)."""
         is_linear = len(self.curves) == 1 and self.curves[0].curve == LINEAR
         return self.curves[0].factor if is_linear else None
 
-    @property
+    @cached_property
     def loading(self) -> int | None:
         """The factor, if the term is nothing but that factor."""
         return None if self.covariates else self.linear_factor
