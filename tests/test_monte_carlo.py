@@ -9,6 +9,7 @@ from scipy import stats
 import pymc_glvm as glvm
 from pymc_glvm.estimation import mixing, monte_carlo
 from pymc_glvm.estimation.e_step import EStep
+from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.loglik import importance_loglik
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem
@@ -68,7 +69,7 @@ def test_the_plain_m_step_is_least_squares_on_the_draws():
         rng = np.random.default_rng(0)
         return EStep(problem, model.data, values, glvm.MengSchillingGibbs, "nothing", rng)
 
-    sums = start()(values, Schedule(0, 5), order=2)
+    (sums,) = start()(values, Schedule(0, 5), order=2)
     step, _ = Expansion(problem, values, sums, expand=False).solve(problem.gradient(values, sums))
     (chains,) = start().chains.items
     record = chains.step.augment(
@@ -89,6 +90,24 @@ def test_six_normal_factors_match_the_closed_form(step):
     assert abs(fit.loglik - normal_loglik(frame, fit)) < 4 * fit.loglik_se
 
 
+@pytest.mark.parametrize("step", [glvm.MengSchillingGibbs, glvm.LatentLangevin])
+def test_the_control_variate_cuts_the_noise_and_adds_no_bias(probit, step):
+    _, model, exact = probit
+    problem, values, data = Problem(model.structure), exact.values, model.data.counted()
+    e_step = EStep(problem, data, values, step, None, np.random.default_rng(0))
+    e_step(values, Schedule(30, 1), 1)
+    e_step.tune = False
+    found = (e_step(values, Schedule(4, 4), 1, control=True) for _ in range(100))
+    plain, control = np.swapaxes(
+        [[problem.gradient(values, s) for s in two] for two in found], 0, 1
+    )
+    truth = problem.gradient(values, posterior_rule(problem, data, values, 0).sums(values))
+    errors = plain + control - truth
+    assert errors.var(axis=0).sum() < 0.3 * plain.var(axis=0).sum()
+    limit = stats.t.isf(0.0005 / len(truth), 99)
+    assert np.abs(errors.mean(axis=0) / stats.sem(errors)).max() < limit
+
+
 def test_gibbs_takes_ordinal_and_normal_items():
     frame = normal_items(600, np.full((6, 1), 0.8), missing=0.1)
     frame[["y0", "y1", "y2"]] = frame[["y0", "y1", "y2"]].round().clip(-1, 2)
@@ -106,13 +125,13 @@ def test_monte_carlo_errors_match_the_spread_over_seeds(probit):
     assert 1 / 1.5 < np.median(spread / mcse) < 1.5
 
     problem, patterns = Problem(model.structure), model.data.counted().patterns()[0]
-    streams = np.random.default_rng(0).spawn(20)
+    streams = np.random.default_rng(0).spawn(100)
     logliks, errors = np.transpose(
         [importance_loglik(problem, patterns, exact.values, s) for s in streams]
     )
     assert 1 / 1.5 < logliks.std(ddof=1) / np.median(errors) < 1.5
     truth = binary_loglik(frame, exact, stats.norm)
-    assert abs(logliks.mean() - truth) < 4 * np.median(errors) / np.sqrt(20)
+    assert abs(logliks.mean() - truth) < 4 * np.median(errors) / np.sqrt(100)
 
 
 @pytest.mark.parametrize("step", ["gibbs", "langevin"])

@@ -35,6 +35,20 @@ class Average(NamedTuple):
     drifting: bool
 
 
+class Control:
+    """Adds as much of a control variate as has served best so far. Where posteriors are far from
+    normal, all of it would add noise."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros(2)
+
+    def __call__(self, gradient: Floats, variate: Floats, covariance: Floats) -> Floats:
+        cross, square = self._sums
+        share = np.clip(-cross / square, 0, 1) if square else 0.5
+        self._sums = 0.9 * self._sums + np.array([gradient, variate]) @ (covariance @ variate)
+        return gradient + share * variate
+
+
 @dataclass
 class Averager:
     points: list[Floats] = field(default_factory=list)

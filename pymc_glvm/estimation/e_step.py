@@ -67,7 +67,8 @@ class Chains:
         self._centred_at, self._modes = conditional.values, self.geometry.modes
         self._at_modes: Sums | None = None
 
-    def run(self, request: Request) -> Sums:
+    def run(self, request: Request) -> tuple[Sums, ...]:
+        """The sums and, if it is asked for, their control variate."""
         problem, data, schedule = self.problem, self.data, request.schedule
         conditional = Conditional(problem, request.values, data)
         for amounts in request.moves:
@@ -84,7 +85,7 @@ class Chains:
             piece = Schedule(0 if done else schedule.burn, draws, schedule.thin)
             parts.append(self._sums(conditional, piece, schedule.draws, request.order, slope))
         sums = added(parts)
-        return sums if slope is None else self._controlled(sums, slope / schedule.draws)
+        return (sums,) if slope is None else (sums, self._control(slope / schedule.draws))
 
     def _sums(
         self,
@@ -117,12 +118,12 @@ class Chains:
             sums, hessian=regression.hessian(conditional, regression.squares(z, weights))
         )
 
-    def _controlled(self, sums: Sums, slope: Floats) -> Sums:
-        """With a control variate for each respondent.
+    def _control(self, slope: Floats) -> Sums:
+        """A control variate, from each respondent's mean gradient of the log posterior.
 
-        The log posterior's gradient has mean zero, and a Newton step along it undoes a draw's
-        offset from the mode. So the sums' derivative along that step, at a fixed point, adds no
-        bias and cancels the part of their noise that is linear in the factors, which is most.
+        That gradient has mean zero, and a Newton step along it undoes a draw's offset from the
+        mode. So the sums' derivative along that step, at a fixed point, adds no bias and cancels
+        the part of their noise that is linear in the factors, which is usually most of it.
         """
         data, (modes, roots) = self.data, self.geometry
         solve_lower(roots, slope, len(data))
@@ -131,9 +132,8 @@ class Chains:
         at = partial(self.problem.point_sums, conditional, rows=rows, weights=data.weights, order=1)
         here = self._at_modes = self._at_modes or at(modes)
         there = at(modes + _NUDGE * slope)
-        gradient = sums.gradient + (there.gradient - here.gradient) / _NUDGE
-        moments = sums.moments + (there.moments - here.moments) / _NUDGE
-        return replace(sums, gradient=gradient, moments=moments)
+        gradient, moments = there.gradient - here.gradient, there.moments - here.moments
+        return replace(here, gradient=gradient / _NUDGE, moments=moments / _NUDGE)
 
 
 class EStep:
@@ -150,13 +150,15 @@ class EStep:
         chunks = data.split(max(min(len(data) // 2, 2000), 50), 50_000)
         steps = [step.detached(problem.structure, stream) for stream in rng.spawn(len(chunks))]
         self.chains = chunks.derive(partial(Chains, problem, values, averaged), steps)
-        self.tune, self.control = True, False
+        self.tune = True
         self.restart = self.recentre = False
         """Whether the next E-step first starts the chains afresh, or finds their modes anew."""
         self.moves: list[Floats] = []
 
-    def __call__(self, values: Floats, schedule: Schedule, order: int) -> Sums:
-        flags = self.restart, self.recentre, self.tune, self.control
+    def __call__(
+        self, values: Floats, schedule: Schedule, order: int, control: bool = False
+    ) -> tuple[Sums, ...]:
+        flags = self.restart, self.recentre, self.tune, control
         request = Request(values, schedule, order, self.moves, *flags)
         self.moves, self.restart, self.recentre = [], False, False
         return self.chains.advance(methodcaller("run", request))

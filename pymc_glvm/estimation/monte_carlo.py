@@ -1,22 +1,17 @@
 """Monte Carlo EM: a warm-up of EM steps, then accelerated steps whose results are averaged."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation import diagnosis, identification
-from pymc_glvm.estimation.adaptive import Importance, power_of_two
-from pymc_glvm.estimation.averaging import Average, Averager
+from pymc_glvm.estimation.averaging import Average, Averager, Control
+from pymc_glvm.estimation.curvature import LEAST_SHARE, Curvature
 from pymc_glvm.estimation.e_step import EStep
-from pymc_glvm.estimation.information import information
-from pymc_glvm.estimation.linalg import positive_inverse, relative_spectrum
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.outcome import History, Outcome
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.estimation.settings import Settings
 from pymc_glvm.estimation.stride import Stride
-from pymc_glvm.estimation.triangle import flat_directions
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.progress import Report
 from pymc_glvm.spec.data import Respondents
@@ -25,62 +20,9 @@ from pymc_glvm.steps import LatentLangevin
 _WARMUP = (6, 60)
 _APPROACHES = 15
 _FIRST_DRAWS, _FIRST_POINTS, _MOST_DRAWS = (3, 8), 12_000, 512
-_LAG = 3.0
-"""About how many sweeps the chains take to follow a change of the parameters."""
-_LEAST_SHARE = 0.004
-_CURVATURE_ROWS = 20_000
 _NARROW = 100.0
 _PATIENCE = 5
 """How many checks in a row must find a boundary or a flat direction before the loop gives up."""
-
-
-@dataclass(frozen=True)
-class Curvature:
-    """A rough observed information, for the accelerated step and the stopping rule."""
-
-    theta: Floats
-    expansion: Expansion
-    shares: Floats
-    axes: Floats
-    information: Floats
-    covariance: Floats
-
-    @classmethod
-    def at(
-        cls, problem: Problem, data: Respondents, theta: Floats, rng: np.random.Generator
-    ) -> "Curvature":
-        values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()
-        n_nodes = power_of_two(30_000 / len(data), 16, 1024)
-        rule = Importance(problem, data, values, n_nodes, rng)
-        turns = flat_directions(problem.structure, problem.table, values)
-        for attempt in range(2):
-            found = information(rule, values)
-            # Rotations are flat in both matrices. A penalty on turning holds the iterates aligned.
-            pulls = turns / found.expansion.units[:, None] ** 2
-            penalty = pulls @ positive_inverse(turns.T @ pulls, pulls.T)
-            shares, axes = relative_spectrum(
-                found.observed + penalty, found.expansion.information + penalty
-            )
-            if attempt or np.abs(shares).min() > 0.06:
-                break
-            rule = rule.redrawn(8 * n_nodes)  # A small share is a small difference of large sums.
-        order = np.argsort(np.abs(shares))
-        shares, axes = np.maximum(np.abs(shares[order]), _LEAST_SHARE), axes[:, order]
-        inverse_axes = np.linalg.inv(axes)
-        observed = (inverse_axes.T * shares) @ inverse_axes
-        return cls(theta, found.expansion, shares, axes, observed, (axes / shares) @ axes.T)
-
-    def step(self, gradient: Floats, sweeps: int, gain: float) -> Floats:
-        """Aitken's extrapolation of the EM step, which is a Newton step. Chains that lag behind
-        the parameters feel the complete-data curvature, so few sweeps call for damping."""
-        return self.axes @ (gain * (self.axes.T @ gradient) / (self.shares + _LAG / sweeps))
-
-    def is_stale(self, theta: Floats, errors: float = 0.6) -> bool:
-        """Whether `theta` is far from here, both in standard errors and in what one respondent
-        can tell. The second keeps a large sample from asking again after every small step."""
-        distance, n = np.abs(theta - self.theta), self.expansion.size
-        is_far = distance > errors * np.sqrt(np.diag(self.covariance))
-        return bool((is_far & (distance > 0.04 * np.sqrt(n) * self.expansion.units)).any())
 
 
 class MonteCarloEM:
@@ -99,6 +41,7 @@ class MonteCarloEM:
         self.settings, self.rng, self.report = settings, rng, report
         self.theta = problem.table.reduce(values)
         self.history, self._stride = History(), Stride(problem, data)
+        self._control = Control()
         self.average: Average | None = None
         self.curvature: Curvature | None = None
         # A chain that stands for many rows has that much more noise to average away.
@@ -213,10 +156,6 @@ class MonteCarloEM:
     def _update_curvature(self, theta: Floats) -> Curvature:
         self.curvature = Curvature.at(self.problem, self.patterns, theta, self.rng)
         self.e_step.recentre = True
-        self.e_step.control = self.settings.accelerate and self.settings.averaged in (
-            None,
-            "responses",
-        )
         return self.curvature
 
     def _is_hopeless(self, curvature: Curvature) -> bool:
@@ -225,9 +164,7 @@ class MonteCarloEM:
         if self._problems(self.problem.table.expand(self.average.centre)):
             return True
         # A saddle on the way up is flat too, but only for a while.
-        flat = max(
-            _LEAST_SHARE, identification.flatness(self.problem.structure, self.problem.table)
-        )
+        flat = max(LEAST_SHARE, identification.flatness(self.problem.structure, self.problem.table))
         return curvature.shares[0] <= flat and self._update_curvature(self.theta).shares[0] <= flat
 
     def _problems(self, values: Floats) -> list[str]:
@@ -237,13 +174,13 @@ class MonteCarloEM:
             return diagnosis.separation_problems(self.curvature.expansion, self.data)
         return found
 
-    def _sums(self, draws: int, order: int) -> Sums:
+    def _sums(self, draws: int, order: int, control: bool = False) -> tuple[Sums, ...]:
         schedule = Schedule(self.settings.burn, draws, self.settings.thin)
-        return self.e_step(self.values, schedule, order)
+        return self.e_step(self.values, schedule, order, control)
 
     def _em_iteration(self, stage: str, draws: int) -> tuple[Floats, Floats]:
         """An E-step, and a Newton M-step. For a regression on latent responses that is exact."""
-        values, sums = self.values, self._sums(draws, order=2)
+        values, (sums,) = self.values, self._sums(draws, order=2)
         expansion = Expansion(self.problem, values, sums, self.settings.accelerate)
         gradient, noise = self.problem.gradient(values, sums), expansion.move_gradient(values, sums)
         step, amounts = expansion.solve(gradient, noise)
@@ -256,13 +193,19 @@ class MonteCarloEM:
     def _accelerated_iteration(
         self, stage: str, curvature: Curvature, draws: int, gain: float
     ) -> Floats:
-        # With very narrow posteriors the control variate is so large that its coefficients must
+        # With very narrow posteriors the moves' control variate is so large that its coefficients must
         # be those of the current values.
         is_narrow = curvature.expansion.narrowness > _NARROW
-        values, sums = self.values, self._sums(draws, order=2 if is_narrow else 1)
+        has_control = self.settings.averaged in (None, "responses")
+        values, (sums, *control) = self.values, self._sums(draws, 1 + is_narrow, has_control)
         expansion = Expansion(self.problem, values, sums) if is_narrow else curvature.expansion
-        noise = expansion.move_gradient(values, sums) @ expansion.coupling
-        gradient = self.problem.gradient(values, sums) - noise
+        gradient, *variate = (
+            self.problem.gradient(values, own)
+            - expansion.move_gradient(values, own) @ expansion.coupling
+            for own in (sums, *control)
+        )
+        if variate:
+            gradient = self._control(gradient, *variate, curvature.covariance)
         step = curvature.step(gradient, self.settings.burn + draws * self.settings.thin, gain)
         self._take(stage, step, -expansion.coupling @ step, draws)
         return gradient
