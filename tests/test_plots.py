@@ -1,13 +1,18 @@
+import io
+import re
+
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 from known import every_family, gaussian, held
+from matplotlib.collections import LineCollection
 from scipy import stats
 
 import pymc_glvm as glvm
 from pymc_glvm import plots
+from pymc_glvm.plots import respondents
 
 
 @pytest.fixture(autouse=True)
@@ -68,6 +73,24 @@ def texts(figure):
     return {artist.get_text() for artist in figure.findobj(plt.Text)}
 
 
+def written(figure):
+    """The strings in a figure's file."""
+    with plt.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(file := io.StringIO(), format="svg")
+    return re.findall(r"<text[^>]*>([^<]*)</text>", file.getvalue())
+
+
+def arrows(figure):
+    """Each kind of arrow's dashes, in line widths, and how many there are."""
+    lines = [c for c in figure.axes[0].collections if isinstance(c, LineCollection)]
+    return {
+        tuple(np.round(np.divide(c.get_linestyle()[0][1] or [], c.get_linewidth()[0]), 2)): len(
+            c.get_segments()
+        )
+        for c in lines
+    }
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", [n for n in dir(plots) if n.startswith("plot_")])
 def test_names_stay_text(awkward, name):
@@ -94,7 +117,7 @@ def test_marginal_curves_follow_the_answers_for_every_family(mixed):
     for item, ax in zip(fit.structure.items, glvm.plot_marginal(fit).axes, strict=True):
         model = ax.lines[0].get_ydata()
         if item.family.support.discrete:
-            observed = np.array([bar.get_height() for bar in ax.patches])
+            observed = np.array([bar.vertices[:, 1].max() for bar in ax.collections[0].get_paths()])
         else:
             heights, edges, _ = ax.patches[0].get_data()
             observed, model = heights * np.diff(edges), model * np.diff(edges)
@@ -124,11 +147,12 @@ def test_figures_name_no_respondent(mixed):
 
 def test_paths_and_loadings_tell_the_parameters_apart(mixed):
     fit = mixed[2]
-    styles = [line.get_linestyle() for line in glvm.plot_paths(fit).axes[0].lines[::2]]
-    assert [styles.count(style) for style in ("-", "--", ":")] == [15, 3, 1]
+    solid, dashed, dotted = (), (3.7, 1.6), (1, 1.65)
+    assert arrows(glvm.plot_paths(fit)) == {solid: 15, dashed: 3, dotted: 1}
     assert "scale" not in texts(glvm.plot_paths(fit, threshold=0.3))
     axes = glvm.plot_loadings(fit).axes
-    assert {ax.get_title(): len(ax.texts) for ax in axes} == {"mu": 15, "sigma": 3, "nu": 1}
+    counts = {ax.get_title(): len(ax.artists[0].entries) for ax in axes}
+    assert counts == {"mu": 15, "sigma": 3, "nu": 1}
 
 
 def test_qq_plots_expand_frequency_weights(normal):
@@ -152,9 +176,51 @@ def test_many_items_are_cut_short_in_plain_sight():
     data = glvm.Model(None, family).simulate({"mu[*, *]": 1}, 200, random_seed=1)
     fit = glvm.Model(data, family).fit(progressbar=False)
     assert "25 of 100" in glvm.plot_conditional(fit).get_supxlabel()
-    assert len(glvm.plot_loadings(fit).axes[0].texts) == 100
+    for plot in (glvm.plot_loadings, glvm.plot_paths):
+        numbers = [string for string in written(plot(fit)) if "." in string]
+        assert numbers == [f"{value:z.2f}" for value in fit.loadings()["F1"]]
     with pytest.raises(glvm.ModelError, match="at most 40"):
         glvm.plot_residuals(fit, data.columns)
+
+
+@pytest.mark.parametrize("options", [{}, {"figsize": (16, 12), "dpi": 50}])
+@pytest.mark.parametrize("name", ["conditional", "marginal", "residuals", "loadings"])
+def test_fixed_labels_clear_the_ticks_and_stay_in_the_figure(mixed, name, options):
+    with plt.rc_context({"axes.titlelocation": "left"}):
+        figure = getattr(glvm, f"plot_{name}")(mixed[2], figure_kwargs=options)
+    figure.canvas.draw()
+    for ax in figure.axes:
+        (title,) = (t for t in ax.get_children() if isinstance(t, plt.Text) and t.get_text())
+        ticks = [tick.get_window_extent() for tick in ax.get_xticklabels() + ax.get_yticklabels()]
+        for label in (title, ax.xaxis.label, ax.yaxis.label):
+            if label.get_text():
+                box = label.get_window_extent()
+                assert label is title or not box.count_overlaps(ticks)
+                assert all(figure.bbox.contains(*corner) for corner in box.corners())
+        assert title.get_window_extent().y0 > ax.xaxis.get_tightbbox().y1
+
+
+def test_many_panels_share_legends_only_where_categories_agree():
+    names = [f"y{i}" for i in range(9)]
+    truth = {"mu[*, *]": 1, "cut[*, 0]": -1, "cut[*, 1]": 1}
+    model = glvm.Model(None, glvm.Ordinal(names, categories=range(3)))
+    data = model.simulate(truth, 300, random_seed=1).astype(int)
+    fit = glvm.Model(data.assign(y4=data["y4"] + 1), glvm.Ordinal(names)).fit(progressbar=False)
+    figure = glvm.plot_conditional(fit)
+    assert [k for k, ax in enumerate(figure.axes) if ax.get_legend()] == [0, 3, 4, 5, 6]
+    figure = glvm.plot_conditional(fit, [name for name in names if name != "y4"])
+    assert texts(figure.legends[0]) - {""} == {"0", "1", "2"}
+    assert [ax.get_xlabel() for ax in figure.axes] == [""] * 5 + ["F1"] * 3
+
+
+def test_residuals_sample_those_who_answered_and_say_so(normal, monkeypatch):
+    data = normal[0].assign(a=normal[0]["a"].head(100))
+    fit = glvm.Model(data, glvm.Normal(list("abc"))).fit(progressbar=False)
+    assert not glvm.plot_residuals(fit).get_supxlabel()
+    monkeypatch.setattr(respondents, "_MOST_SAMPLED", 50)
+    figure = glvm.plot_residuals(fit, "a")
+    assert figure.get_supxlabel() == "A random sample of 50 of the 100 who answered."
+    assert len(figure.axes[0].lines[0].get_xdata()) == 50
 
 
 def test_a_fit_without_data_plots_what_needs_no_respondents(awkward, tmp_path):
@@ -172,7 +238,7 @@ def test_paths_tell_shapes_apart_and_explain_curves(normal):
     labels = glvm.Model(normal[0], family).labels
     figure = glvm.plot_paths(held(normal[0], family, truth=dict.fromkeys(labels, 0.2)))
     assert {"shape (nu)", "shape (tau)"} <= texts(figure)
-    assert len({line.get_linestyle() for line in figure.axes[0].lines[::2]}) == 4
+    assert len(arrows(figure)) == 4
     assert figure.get_supxlabel().startswith("~ marks")
 
 

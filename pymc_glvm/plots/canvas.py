@@ -1,7 +1,8 @@
 """What all figures share: panels, colours, and users' names as plain text."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,6 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pymc_glvm.errors import ModelError
+from pymc_glvm.plots.layout import CROWD, settle
+from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import find_items
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.spec.structure import Structure
@@ -17,6 +20,21 @@ type Options = dict[str, Any] | None
 
 GREY = "#8a8f98"
 DEFAULT_PANELS, MOST_PANELS = 25, 40
+
+
+def plot[**P](draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Make a public plot: it shows progress if it takes long, and is quick to render."""
+
+    @wraps(draw)
+    def drawn(*arguments: P.args, **options: P.kwargs) -> Figure:
+        with progress("Plotting", delay=2):
+            figure = draw(*arguments, **options)
+            is_heat_map = bool(figure.axes[0].images)  # Which pins its own titles, further up.
+            if len(figure.axes) >= CROWD and not is_heat_map:
+                settle(figure.axes)
+        return figure
+
+    return drawn
 
 
 def check_fit(fit: object) -> None:
@@ -57,7 +75,8 @@ def panels(titles: Sequence[object], options: Options) -> tuple[Figure, list[Axe
     rows = -(-n // columns)
     size = (5.5, 4.0) if n == 1 else (3.0 * columns + 0.5, 2.4 * rows + 0.8)
     figure = new_figure(size, options)
-    axes = [tidy(figure.add_subplot(rows, columns, k + 1)) for k in range(n)]
+    grid = figure.add_gridspec(rows, columns)
+    axes = [tidy(figure.add_subplot(grid[k])) for k in range(n)]
     for ax, title in zip(axes, titles, strict=True):
         ax.set_title(text(title, 50 if n == 1 else 27, 2), fontsize="medium")
     return figure, axes

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from pymc_glvm.arrays import Floats
@@ -18,9 +19,11 @@ from pymc_glvm.plots.canvas import (
     legend,
     new_figure,
     note,
+    plot,
     text,
     tidy,
 )
+from pymc_glvm.plots.layout import CROWD
 from pymc_glvm.results.answers import Answers, find_items
 from pymc_glvm.results.predictions import find_factor, item_information, read_points
 from pymc_glvm.spec.predictors import FactorDistribution
@@ -77,6 +80,7 @@ class Sweep:
             note(figure, f"At {self.note}.")
 
 
+@plot
 def plot_conditional(
     fit: "Fit",
     items: Any = None,
@@ -116,22 +120,31 @@ def plot_conditional(
     data = fit.require_data("plot the answers") if points else None
     draws = fit.plausible_values(1, random_seed=0).to_numpy() if points else None
     figure, axes = item_panels(structure, items, figure_kwargs, among)
-    loadings, entries = np.abs(structure.loadings(values)), {}
+    loadings, entries, shared = np.abs(structure.loadings(values)), {}, []
+    kinds = {structure.items[i].categories for i in axes} - {None}
+    is_crowded, before = len(axes) >= CROWD, None
     for i, ax in axes.items():
         item = structure.items[i]
         k = max(item.factors or (0,), key=loadings[i].__getitem__) if asked is None else asked
         z, x = sweep.along(k)
         answers = Answers(structure, values, i, z, x)
         if item.categories is not None:
-            _categories(ax, z[:, k], answers)
+            named = _categories(ax, z[:, k], answers)
+            if is_crowded and len(kinds) == 1:
+                shared = named
+            else:
+                spec: Any = ax.get_subplotspec()
+                is_repeat = is_crowded and item.categories == before and not spec.is_first_col()
+                _own_legend(ax, named, is_repeat)
         else:
             entries = _bands(ax, z[:, k], answers, probs)
             if data is not None and draws is not None:
                 some = slice(None, None, 1 + len(data) // 2000)
                 ax.scatter(draws[some, k], data.y[i][some], 4, "#30343b", alpha=0.25, linewidths=0)
         ax.set(xlabel=text(structure.factors[k]), xlim=sweep.spans[k])
-    if entries:
-        legend(figure, [(artist, label) for label, artist in entries.items()])
+        before = item.categories
+    if entries or shared:
+        legend(figure, [*((artist, label) for label, artist in entries.items()), *shared])
     sweep.annotate(figure)
     return figure
 
@@ -152,15 +165,26 @@ def _bands(ax: Axes, z: Floats, answers: Answers, probs: Floats) -> dict[str, An
     return entries
 
 
-def _categories(ax: Axes, z: Floats, answers: Answers) -> None:
+def _categories(ax: Axes, z: Floats, answers: Answers) -> list[tuple[Any, str]]:
     categories, curves = answers.item.categories or (), answers.probabilities()
     colours = colormaps["viridis"](np.linspace(0, 0.85, len(categories)))
     lines = [ax.plot(z, curve, color=c)[0] for curve, c in zip(curves, colours, strict=True)]
     named = np.unique(np.linspace(0, len(lines) - 1, _NAMED_CURVES).round().astype(int))
-    labels = [text(categories[k], 17) for k in named]
+    ax.set(ylabel="Probability", ylim=(0, 1.02), yticks=[0, 0.5, 1])
+    ax.spines["left"].set_bounds(0, 1)
+    return [(lines[k], text(categories[k], 17)) for k in named]
+
+
+def _own_legend(ax: Axes, entries: list[tuple[Any, str]], is_repeat: bool) -> None:
+    """A repeat of the legend to the left only gets its room, so that the scales match."""
+    lines, labels = zip(*entries, strict=True)
     columns = min(len(labels), 42 // (max(map(len, labels)) + 4))
+    headroom = 0.1 + 0.15 * -(-len(labels) // columns)
+    ax.set_ylim(0, 1 + headroom)
+    if is_repeat:
+        return
     ax.legend(
-        [lines[k] for k in named],
+        lines,
         labels,
         loc="upper center",
         ncols=columns,
@@ -171,12 +195,10 @@ def _categories(ax: Axes, z: Floats, answers: Answers) -> None:
         handletextpad=0.3,
         columnspacing=0.7,
         labelspacing=0.2,
-    )
-    headroom = 0.1 + 0.15 * -(-len(labels) // columns)
-    ax.set(ylabel="Probability", ylim=(0, 1 + headroom), yticks=[0, 0.5, 1])
-    ax.spines["left"].set_bounds(0, 1)
+    ).set_in_layout(False)
 
 
+@plot
 def plot_information(
     fit: "Fit",
     items: Any = None,
@@ -203,8 +225,8 @@ def plot_information(
         own = [i for i in chosen if k in structure.items[i].factors]
         curves = {i: item_information(structure, fit.values, i, k, z, x) for i in own}
         best = sorted(own, key=lambda i: -curves[i].mean())[:_NAMED_CURVES]
-        for i in set(own) - set(best):
-            left.plot(z[:, k], curves[i], color=GREY, linewidth=0.5, alpha=0.5)
+        if rest := [np.column_stack([z[:, k], curves[i]]) for i in own if i not in best]:
+            left.add_collection(LineCollection(rest, color=GREY, linewidth=0.5, alpha=0.5))
         entries = {i: left.plot(z[:, k], curves[i])[0] for i in sorted(best)}
         labels = [text(structure.items[i].name, 26) for i in entries]
         left.legend(

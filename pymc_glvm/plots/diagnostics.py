@@ -7,7 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pymc_glvm.plots.canvas import GREY, Options, category_ticks, check_fit, new_figure, text, tidy
+from pymc_glvm.plots.canvas import (
+    GREY,
+    Options,
+    category_ticks,
+    check_fit,
+    new_figure,
+    plot,
+    text,
+    tidy,
+)
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -16,6 +25,7 @@ _MOST_PATHS = 30
 _LAGS = 30
 
 
+@plot
 def plot_diagnostics(fit: "Fit", *, figure_kwargs: Options = None) -> Figure:
     """The largest parameter change and the parameters' paths by iteration.
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
-from pymc_glvm.plots.canvas import Options, category_ticks, item_panels, legend, text
+from pymc_glvm.plots.canvas import Options, category_ticks, item_panels, legend, plot, text
 from pymc_glvm.results.answers import find_items
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.marginal import marginal_cdf
@@ -19,6 +20,7 @@ _BARS = "#c9ced6"
 _MOST_BARS = 40
 
 
+@plot
 def plot_marginal(
     fits: "Fit | Mapping[str, Fit]",
     items: Any = None,
@@ -34,12 +36,11 @@ def plot_marginal(
     if kind not in ("hist", "ecdf"):
         raise ModelError(f"kind must be 'hist' or 'ecdf', not {kind!r}.")
     first = next(iter(named.values()))
-    data = first.require_data("plot the answers")
+    first.require_data("plot the answers")
     places = {i: _places(named, i) for i in find_items(first.structure, items)}
     figure, axes = item_panels(first.structure, items, figure_kwargs)
     for i, ax in axes.items():
-        item, present = first.structure.items[i], ~np.isnan(data.y[i]) & (data.weights > 0)
-        y, weights = data.y[i][present], data.weights[present] / data.weights[present].sum()
+        item, (y, weights) = first.structure.items[i], _answers(first, i)
 
         def cdfs(points: Floats, i: int = i) -> list[Floats]:
             return [marginal_cdf(fit, j, points) for fit, j in places[i]]
@@ -49,7 +50,7 @@ def plot_marginal(
         elif item.family.support.discrete:
             ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         draw = _ecdf if kind == "ecdf" else _bars if item.family.support.discrete else _histogram
-        observed = draw(ax, item.family.support, y, weights, cdfs)
+        observed = draw(ax, item.family.support, y, weights / weights.sum(), cdfs)
     labels = ["observed", *(text(name) for name in named)]
     legend(figure, list(zip([observed, *ax.lines[-len(named) :]], labels, strict=True)))
     return figure
@@ -66,7 +67,7 @@ def _places(fits: "dict[str, Fit]", i: int) -> "list[tuple[Fit, int]]":
                 f"{name!r} gives item {item.name!r} other categories than the first fit does. "
                 "Draw them in separate figures."
             )
-        if not np.array_equal(_tally(fit, j), _tally(first, i)):
+        if fit is not first and not np.array_equal(_tally(fit, j), _tally(first, i)):
             raise ModelError(
                 f"{name!r} was fitted to other answers to {item.name!r} than the first fit, whose "
                 "answers the figure shows. Draw them in separate figures."
@@ -75,12 +76,19 @@ def _places(fits: "dict[str, Fit]", i: int) -> "list[tuple[Fit, int]]":
     return found
 
 
+def _answers(fit: Fit, i: int) -> tuple[Floats, Floats]:
+    """An item's answers that count, and their weights."""
+    data = fit.require_data("plot the answers")
+    rows, y = data.y.of_item(i)
+    weights = data.weights[rows]
+    return y[weights > 0], weights[weights > 0]
+
+
 def _tally(fit: Fit, i: int) -> Floats:
     """An item's distinct answers, over the number of respondents who gave each."""
-    data = fit.require_data("plot the answers")
-    present = ~np.isnan(data.y[i]) & (data.weights > 0)
-    distinct, place = np.unique(data.y[i][present], return_inverse=True)
-    counts = data.weights[present] if fit.structure.weighting.kind == "frequency" else None
+    y, weights = _answers(fit, i)
+    distinct, place = np.unique(y, return_inverse=True)
+    counts = weights if fit.structure.weighting.kind == "frequency" else None
     return np.array([distinct, np.bincount(place, counts)])
 
 
@@ -104,7 +112,11 @@ def _bars(ax: Axes, support: Any, y: Floats, weights: Floats, cdfs: Any) -> Any:
     width = 1 + np.ptp(y) // _MOST_BARS
     edges = np.arange(y.min() - 0.5, y.max() + width, width)
     centres = edges[:-1] + width / 2
-    bars = ax.bar(centres, np.histogram(y, edges, weights=weights)[0], 0.85 * width, color=_BARS)
+    across = centres[:, None] + 0.425 * width * np.array([-1, -1, 1, 1])
+    up = np.outer(np.histogram(y, edges, weights=weights)[0], [0, 1, 1, 0])
+    bars = PolyCollection(list(np.dstack([across, up])), facecolor=_BARS, linewidth=0)
+    bars.sticky_edges.y.append(0)
+    ax.add_collection(bars)
     for k, cdf in enumerate(cdfs(edges)):
         ax.plot(centres, np.diff(cdf), "o-", color=f"C{k}", markersize=3.5, linewidth=0.8)
     ax.set_ylabel("Share")

@@ -19,7 +19,9 @@ from pymc_glvm.plots.canvas import (
     check_fit,
     item_panels,
     legend,
+    note,
     panels,
+    plot,
     text,
 )
 from pymc_glvm.results.posteriors import respondents
@@ -30,46 +32,57 @@ from pymc_glvm.results.residuals import residual_table
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
 
-_MOST_RESIDUALS = 50_000
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_ANSWERS = 2_000, 50_000, 500_000
 _MOST_BOXES = 12
 
 
+@plot
 def plot_residuals(
     fit: "Fit", items: Any = None, *, random_seed: Seed = None, figure_kwargs: Options = None
 ) -> Figure:
     """Normal QQ plots of the items' quantile residuals, with a pointwise 95% band.
 
-    Under a survey design the quantiles are weighted and there is no band. Beyond 50,000
-    respondents it shows a random sample of them.
+    Under a survey design the quantiles are weighted and there is no band. Of large data it shows a
+    random sample, and says so: as many respondents as give 500,000 answers to all of the model's
+    items, but from 2,000 to 50,000.
     """
     check_fit(fit)
     data, rng = fit.require_data("plot residuals"), check_generator(fit, random_seed)
     is_survey = fit.structure.weighting.is_survey
-    rows = np.flatnonzero(data.answered)
-    if is_survey:
-        data = data.take(rng.permutation(rows)[:_MOST_RESIDUALS])
-    else:  # Everyone that a frequency weight stands for gets their own draw.
-        n = min(round(data.n_obs), _MOST_RESIDUALS)
-        data = data.take(rows[representatives(data.weights[rows], n, rng)]).unweighted()
     figure, axes = item_panels(fit.structure, items, figure_kwargs)
+    is_shown = np.zeros(len(data), bool)
+    for i in axes:
+        is_shown[data.y.of_item(i)[0]] = True
+    rows = np.flatnonzero(is_shown & data.answered)
+    everyone = len(rows) if is_survey else round(data.weights[rows].sum())
+    affordable = _SAMPLED_ANSWERS / np.average(data.y.counts[rows], weights=data.weights[rows])
+    n = min(everyone, round(np.clip(affordable, _FEWEST_SAMPLED, _MOST_SAMPLED)))
+    if is_survey:
+        data = data.take(rng.permutation(rows)[:n])
+    else:  # Everyone that a frequency weight stands for gets their own draw.
+        data = data.take(rows[representatives(data.weights[rows], n, rng)]).unweighted()
+    if n < everyone:
+        note(figure, f"A random sample of {n:,} of the {everyone:,} who answered.")
     for ax, found in zip(axes.values(), residual_table(fit, data, list(axes), rng), strict=True):
         n = int((~np.isnan(found)).sum())
         order = np.argsort(found)[:n]
         weights = data.weights[order]
         expected = ndtri((np.cumsum(weights) - weights / 2) / weights.sum())
         # The tails keep every point; the middle is too dense to need them.
-        shown = np.unique(np.floor(expected * 150), return_index=True)[1]
+        shown, knots = (np.unique(np.floor(expected * k), return_index=True)[1] for k in (150, 15))
         ax.plot(expected[shown], found[order][shown], ".", markersize=3.5, zorder=3)
         ax.axline((0, 0), slope=1, color=GREY, linewidth=0.8)
         if not is_survey:
-            low, high = ndtri(betaincinv(shown + 1, n - shown, [[0.025], [0.975]]))
-            band = ax.fill_between(expected[shown], low, high, color=GREY, alpha=0.25, linewidth=0)
+            knots = np.append(knots, shown[-1:])
+            low, high = ndtri(betaincinv(knots + 1, n - knots, [[0.025], [0.975]]))
+            band = ax.fill_between(expected[knots], low, high, color=GREY, alpha=0.25, linewidth=0)
         ax.set(xlabel="Normal quantile", ylabel="Residual")
     if not is_survey:
         legend(figure, [(band, "pointwise 95% band")])
     return figure
 
 
+@plot
 def plot_scores(
     fit: "Fit",
     against: Any,

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.patches import FancyArrowPatch
 
+from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
-from pymc_glvm.plots.canvas import GREY, Options, check_fit, legend, new_figure, note, text
+from pymc_glvm.plots.canvas import GREY, Options, check_fit, legend, new_figure, note, plot, text
+from pymc_glvm.plots.layout import Numbers, pin_label, pin_title, reach
 from pymc_glvm.results.answers import find_items
 from pymc_glvm.results.predictions import item_index
 
@@ -40,6 +43,7 @@ def _rows(fit: "Fit", items: Any) -> list[int]:
     return chosen
 
 
+@plot
 def plot_loadings(
     fit: "Fit",
     items: Any = None,
@@ -70,15 +74,20 @@ def plot_loadings(
         cells = np.where(structure.loading_positions(name)[chosen] >= 0, table, np.nan)
         limit = np.nanmax(np.abs(cells), initial=0.25)
         ax.imshow(cells, "RdBu", vmin=-limit, vmax=limit, aspect="auto")
-        for row, column in np.argwhere(np.isfinite(cells)):
-            value = cells[row, column]
-            colour = "white" if abs(value) > 0.6 * limit else "black"
-            ax.text(column, row, _number(value), ha="center", va="center", color=colour, size=8)
+        numbers = [
+            (column, row, _number(value), "white" if abs(value) > 0.6 * limit else "black")
+            for (row, column), value in np.ndenumerate(cells)
+            if np.isfinite(value)
+        ]
+        ax.add_artist(Numbers(numbers, 8))
         ax.tick_params(length=0, labeltop=True, labelbottom=False)
         ax.set_xticks(range(len(factors)), factors, rotation=90 * upright, ma="left", size=9)
         ax.spines[:].set_color("#d5d8dd")
         ax.set_title(text(name) + (" (std.)" if standardized and name == "mu" else ""))
+        pin_title(ax, reach(ax.xaxis))
+        ax.yaxis.set_visible(ax is axes[0])
     axes[0].set_yticks(range(len(labels)), labels, size=9)
+    pin_label(axes[0].yaxis)
     return figure
 
 
@@ -86,6 +95,7 @@ def _number(value: float) -> str:
     return f"{value:z.2f}" if abs(value) < 100 else f"{value:.3g}"
 
 
+@plot
 def plot_paths(
     fit: "Fit", items: Any = None, *, threshold: float = 0.0, figure_kwargs: Options = None
 ) -> Figure:
@@ -116,9 +126,12 @@ def plot_paths(
     ax.set(xlim=(width - figure_width, width), ylim=(0, height))
     ax.set_axis_off()
 
+    boxes, right = [], width - 0.05
     for (i, row), size in zip(rows.items(), sizes - 0.05, strict=True):
-        ax.add_patch(Rectangle((6.8, row - size / 2), width - 6.85, size, fc="#f4f5f7", ec=GREY))
-        ax.text(6.88, row, labels[i], va="center_baseline", size=9, clip_on=True)
+        low, high = row - size / 2, row + size / 2
+        boxes.append([(6.8, low), (right, low), (right, high), (6.8, high)])
+        ax.text(6.88, row, labels[i], va="center_baseline", size=9, clip_on=True, in_layout=False)
+    ax.add_collection(PolyCollection(boxes, facecolor="#f4f5f7", edgecolor=GREY, snap=True))
     oval = {
         "boxstyle": "round,pad=0.6,rounding_size=1.1",
         "facecolor": "#e3edf7",
@@ -128,22 +141,16 @@ def plot_paths(
         ax.text(2.9, level, text(name, 16, 2), ha="right", va="center", ma="center", bbox=oval)
     _correlations(ax, fit, levels)
 
-    largest: dict[str, float] = defaultdict(float)
-    for name, _, size, _ in (path for own in paths.values() for path in own):
-        largest[name] = max(largest[name], size)
+    arrows, numbers = defaultdict(list), []
     for i, own in paths.items():
         for place, (name, k, size, label) in enumerate(own):
-            colour, line = styles[name]
             end = rows[i] + ((len(own) - 1) / 2 - place) * min(0.15, 0.6 / len(own))
-            thickness = 0.4 + 1.3 * size / largest[name]
-            style: dict[str, Any] = {"color": colour, "linewidth": thickness}
-            ax.plot([3.02, 5.9, 6.7], [levels[k], end, end], linestyle=line, **style)
-            ax.plot(6.75, end, ">", color=colour, markersize=4)
+            arrows[name].append((levels[k], end, size))
             if len(own) <= 4:
-                plain = {"facecolor": "white", "linewidth": 0, "pad": 0.6}
-                ax.text(
-                    6.3, end, label, ha="center", va="center", size=7.5, color=colour, bbox=plain
-                )
+                numbers.append((6.3, end, label, styles[name][0]))
+    for name, found in arrows.items():
+        _arrows(ax, np.array(found), *styles[name])
+    ax.add_artist(Numbers(numbers, 7.5, backed=True))
     if most > 4:
         note(figure, "Crowded arrows have no numbers; threshold= leaves out the weak ones.")
     if any(path[3] == _SEVERAL for own in paths.values() if len(own) <= 4 for path in own):
@@ -151,10 +158,18 @@ def plot_paths(
     if entries := [
         (Line2D([], [], color=colour, linestyle=line), _ROLES.get(name, f"shape ({text(name)})"))
         for name, (colour, line) in styles.items()
-        if name in largest
+        if name in arrows
     ]:
         legend(figure, entries)
     return figure
+
+
+def _arrows(ax: Axes, arrows: Floats, colour: str, line: Any) -> None:
+    """One parameter's arrows, from rows of the two ends' heights and the size."""
+    lines = [[(3.02, start), (5.9, end), (6.7, end)] for start, end, _ in arrows]
+    widths = 0.4 + 1.3 * arrows[:, 2] / arrows[:, 2].max()
+    ax.add_collection(LineCollection(lines, color=colour, linestyle=line, linewidths=widths))
+    ax.plot(np.full(len(arrows), 6.75), arrows[:, 1], ">", color=colour, markersize=4)
 
 
 def _paths(
