@@ -13,6 +13,7 @@ from pymc_glvm.bayes.methods import Bayesian
 from pymc_glvm.errors import DataError, ModelError, whole_number
 from pymc_glvm.estimation.driver import estimate
 from pymc_glvm.families.base import Family
+from pymc_glvm.progress import progress
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.html import model_html
 from pymc_glvm.spec import simulation
@@ -58,6 +59,7 @@ class Model(Bayesian):
         Columns of a survey design. Either makes the standard errors sandwich estimates.
     """
 
+    @progress("Reading the data", delay=2)
     def __init__(
         self,
         data: Any,
@@ -169,6 +171,7 @@ class Model(Bayesian):
         found = estimate(self.structure, data, *arguments, **options)
         return Fit.from_estimate(self.structure, data, found)
 
+    @progress("Simulating", delay=2)
     def simulate(
         self,
         params: Mapping[str, float] | pd.Series,

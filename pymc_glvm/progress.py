@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 type Report = Callable[[str, float | None], None]
@@ -14,9 +15,13 @@ def silent(status: str, share: float | None) -> None:
     """A report that shows nothing."""
 
 
+_showing: ContextVar[Report | None] = ContextVar("showing", default=None)
+
+
 @contextmanager
 def progress(title: str, enabled: bool = True, delay: float = 0.0) -> Iterator[Report]:
-    """Show reports, from any thread, in a bar. One that waits for a `delay` leaves no trace."""
+    """Show reports, from any thread, in a bar. One that waits for a `delay` leaves no trace.
+    Work within other work reports to the outer bar, if there is one."""
     began, lock = time.perf_counter(), threading.Lock()
     bars: list[Any] = []
 
@@ -29,10 +34,12 @@ def progress(title: str, enabled: bool = True, delay: float = 0.0) -> Iterator[R
             total = None if share is None else 1.0
             bars[0].update(bars[0].task_ids[0], status=status, completed=share, total=total)
 
-    if not enabled:
-        yield silent
-        return
+    outer = _showing.get()
     with ExitStack() as stack:
+        stack.callback(_showing.reset, _showing.set(outer or (report if enabled else silent)))
+        if outer or not enabled:
+            yield outer if outer and enabled else silent
+            return
         # Work that makes no reports gets a bar all the same.
         timer = threading.Timer(delay + 0.05, lambda: None if bars else report("", None))
         timer.start()

@@ -104,7 +104,7 @@ def test_all_that_follows_a_fit_is_as_with_a_full_table(frame, monkeypatch, tmp_
         model = mixed(frame, mu=". + age")
         fit = model.fit("quadrature", **QUIET)
         fit.save(tmp_path / "fit.nc")
-        graph = model.to_pymc(fit.params)
+        graph = model.to_pymc(fit.params.round(0) + np.linspace(0, 0.1, len(fit.params)))
         logp = graph.compile_logp()({"z": np.full((900, 2), 0.3)})
         assert glvm.load(tmp_path / "fit.nc").scores().equals(fit.scores())
         tables = fit.summary(), fit.scores().iloc[:, :2], fit.impute(random_seed=0)

@@ -192,15 +192,16 @@ class Importance(Rule):
         values: Floats,
         n_nodes: int,
         rng: np.random.Generator,
+        is_wide: bool = False,
     ) -> None:
-        self.problem, self.data, self._rng = problem, data, rng
+        self.problem, self.data, self._rng, self._is_wide = problem, data, rng, is_wide
         chunks = data.split(100, 20_000)
         standards = self._standards(n_nodes, len(chunks))
         self.parts = chunks.derive(partial(AdaptivePart, problem, values), standards)
 
     def _standards(self, n_nodes: int, count: int) -> list[Sobol]:
         self.n_nodes = n_nodes
-        return [Sobol(n_nodes, new_key(self._rng)) for _ in range(count)]
+        return [Sobol(n_nodes, new_key(self._rng), self._is_wide) for _ in range(count)]
 
     def redrawn(self, n_nodes: int) -> "Importance":
         """With new, independent nodes."""
@@ -210,7 +211,7 @@ class Importance(Rule):
         return other
 
     def on(self, data: Respondents, values: Floats) -> "Importance":
-        return Importance(self.problem, data, values, self.n_nodes, self._rng)
+        return Importance(self.problem, data, values, self.n_nodes, self._rng, self._is_wide)
 
 
 def power_of_two(least: float, low: int, high: int) -> int:

@@ -36,7 +36,7 @@ class Curvature:
     ) -> "Curvature":
         values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()
         n_nodes = power_of_two(30_000 / len(data), 16, 1024)
-        rule = Importance(problem, data, values, n_nodes, rng)
+        rule = Importance(problem, data, values, n_nodes, rng, is_wide=True)
         turns = flat_directions(problem.structure, problem.table, values)
         for attempt in range(2):
             found = information(rule, values)

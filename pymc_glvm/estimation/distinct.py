@@ -38,7 +38,7 @@ class Distinct:
         self.block_lengths = np.zeros(block[-1] + 1, np.int64)
         self._everyone = np.arange(len(data))
         self._tables: dict[int, tuple[Ints, Floats]] = {}
-        self._bundles: list[Ints] = []
+        self._bundles: list[np.ndarray] = []
         lists = [self._lists(b, np.flatnonzero(block == b)) for b in range(block[-1] + 1)]
 
         lengths = np.zeros(len(data), np.int64)
@@ -61,7 +61,8 @@ class Distinct:
 
     def _lists(self, b: int, tables: Ints) -> list[tuple[Ints, Floats, int]]:
         """Lay out a block. Returns respondents, their rows, and where those count from."""
-        found, waiting, size = [], [], 1
+        waiting: list[int] = []
+        found, size = [], 1
         most = min(_MOST_BUNDLED, len(self.data) // _USES_OF_A_ROW)
         for i in tables.tolist():
             radix = self._radix(i)

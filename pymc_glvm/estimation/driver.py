@@ -43,23 +43,18 @@ def estimate(
     max_iter = None if max_iter is None else whole_number("max_iter", max_iter)
     is_refit = start is not None
     starts = None if starts is None else whole_number("starts", starts)
-    seed, data = _root_seed(random_seed), data.counted()
-    patterns = data.merged()
     if not data.partitions.is_local:  # Each climb fills the cluster.
         executor = None
-    with serial_blas():
+    title, delay = (method.upper(), 0.0) if method.endswith("mcem") else ("Fitting", 1.0)
+    with serial_blas(), progress(title, progressbar, delay) as report:
+        seed, data = _root_seed(random_seed), data.counted()
+        patterns = data.merged()
         start = start or starting_values(structure, patterns)
         if not start.table.n_free:
             raise ModelError("Every parameter is fixed, so there is nothing to fit. Free one.")
         problem = Problem(structure)
-        if method == "auto" and structure.n_factors > limits.MAX_QUADRATURE_FACTORS:
-            method = "mmcem"
-        elif method == "auto":
-            start = start._replace(lattice=Lattice.for_posteriors(problem, patterns, start.values))
-            is_faster = choice.prefers_quadrature(
-                problem, patterns, data, start.values, start.lattice
-            )
-            method = "quadrature" if is_faster else "mmcem"
+        if method == "auto":
+            method, start = _faster_method(problem, patterns, data, start)
         settings = None
         if method != "quadrature":
             # The step methods import PyMC, which takes a second that quadrature need not spend.
@@ -67,9 +62,7 @@ def estimate(
 
             settings = Settings.resolve(structure, max_iter=max_iter, **sampling)
         job = Job(problem, data, patterns, method, seed, max_iter or 1000, settings, is_refit)
-        title, delay = ("Quadrature", 1.0) if settings is None else (method.upper(), 0.0)
-        with progress(title, progressbar, delay) as report:
-            best = Search(job, executor, report).run(start, starts)
+        best = Search(job, executor, report).run(start, starts)
         best.inference.shows_progress = progressbar
         with suppress(KeyboardInterrupt):  # The estimates are there; the rest is diagnosis.
             if settings is not None:
@@ -80,6 +73,16 @@ def estimate(
                 best = best._replace(mixing=mixing)
         _pass_verdict(best)
     return best
+
+
+def _faster_method(
+    problem: Problem, patterns: Respondents, data: Respondents, start: Start
+) -> tuple[str, Start]:
+    if problem.structure.n_factors > limits.MAX_QUADRATURE_FACTORS:
+        return "mmcem", start
+    lattice = Lattice.for_posteriors(problem, patterns, start.values)
+    is_faster = choice.prefers_quadrature(problem, patterns, data, start.values, lattice)
+    return "quadrature" if is_faster else "mmcem", start._replace(lattice=lattice)
 
 
 def _pass_verdict(result: Estimate) -> None:

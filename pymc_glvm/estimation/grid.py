@@ -97,6 +97,10 @@ class GridPart(Part):
             conditional.space,
         )
 
+    def _over_bundles(self, table: Floats, are_counts: bool) -> None:
+        if len(self._tables.bundles):  # A small model has none, and need not compile this.
+            over_bundles(self._tables, table, are_counts)
+
     def _prior_points(self) -> tuple[Floats, Ints]:
         examples = self.distinct.prior_examples
         return np.tile(self._nodes, len(examples)), examples.repeat(self._nodes.shape[1])
@@ -104,8 +108,8 @@ class GridPart(Part):
     def _log_table(self, conditional: Conditional) -> tuple[Floats, Floats]:
         """All the tables, and a view of the prior's."""
         table = aligned_zeros(self._n_cells)
-        self._over_tables(conditional, table, Outputs(logp=np.empty(TILE)))
-        over_bundles(self._tables, table, False)
+        self._over_tables(conditional, table, Outputs())
+        self._over_bundles(table, False)
         prior = table[self._tables.bounds[-1, -1] :].reshape(-1, self._nodes.shape[1])
         prior[:] = conditional.log_prior(*self._prior_points()).reshape(prior.shape)
         prior[:, self._n_nodes :] = -np.inf
@@ -132,7 +136,7 @@ class GridPart(Part):
         table, prior = self._log_table(conditional)
         counts, out = aligned_zeros(len(table)), self.problem.empty_outputs(order)
         loglik = self._posterior(table, range(len(self.data)), counts, np.empty((0, 0)))
-        over_bundles(self._tables, counts, True)
+        self._over_bundles(counts, True)
         self._over_tables(conditional, counts, out)
         moments = self._moments(conditional, counts[-prior.size :], prior)
         return Sums(float(loglik @ self.data.weights), out.gradient, out.hessian, moments)

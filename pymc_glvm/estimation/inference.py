@@ -26,10 +26,11 @@ def _accurate_rule(problem: Problem, data: Respondents, values: Floats) -> Quadr
 
 def posterior_rule(problem: Problem, data: Respondents, values: Floats, seed: int) -> Rule:
     """A rule that is accurate for each respondent: quadrature if that is affordable."""
-    n_nodes = power_of_two(4e9 / choice.sampling_cost(problem, data), 128, 2048)
-    budget = max(1e8, 2 * n_nodes * choice.sampling_cost(problem, data))
-    if choice.is_affordable(problem, data, values, budget / 8):
+    cost = choice.sampling_cost(problem, data)
+    budget = min(max(1e9, 32 * cost), max(1e7, 512 * cost))
+    if choice.is_affordable(problem, data, values, budget):
         return _accurate_rule(problem, data, values)
+    n_nodes = power_of_two(1e9 / cost, 128, 2048)
     return Importance(problem, data, values, n_nodes, np.random.default_rng(seed))
 
 
@@ -71,7 +72,7 @@ class Inference:
         n_nodes = power_of_two(100_000 / len(rows), 16 if len(rows) > 50_000 else 64, 4096)
         n_nodes *= 8 if self.problem.structure.curved_factors else 1  # Two modes need more.
         rng = np.random.default_rng([self.seed, 2])
-        return Importance(self.problem, rows, self.values, n_nodes, rng)
+        return Importance(self.problem, rows, self.values, n_nodes, rng, is_wide=True)
 
     @cached_property
     def _information(self) -> tuple[Information, Floats | None]:

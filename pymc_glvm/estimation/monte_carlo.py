@@ -205,7 +205,7 @@ class MonteCarloEM:
             for own in (sums, *control)
         )
         if variate:
-            gradient = self._control(gradient, *variate, curvature.covariance)
+            gradient = self._control(gradient, variate[0], curvature.covariance)
         step = curvature.step(gradient, self.settings.burn + draws * self.settings.thin, gain)
         self._take(stage, step, -expansion.coupling @ step, draws)
         return gradient

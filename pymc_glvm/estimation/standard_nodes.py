@@ -62,6 +62,8 @@ class Sobol(NamedTuple):
     n_nodes: int
     """A power of two."""
     key: int
+    is_wide: bool = False
+    """Whether to visit the tails more often than they occur, as variances of the score need."""
     shapes: Floats | None = None
     """As `importance_nodes` takes them, for all respondents of a part."""
 
@@ -73,6 +75,7 @@ class Sobol(NamedTuple):
             shapes = np.tile(_WIDE, (len(rows), n_factors, 1))
         else:
             shapes = self.shapes[rows.start : rows.stop]
+            shapes = shapes * [1, 1.1, 1, 1] + [0, 0, 0, 0.008] if self.is_wide else shapes
         half = self.n_nodes // 2
         found = np.empty((len(rows), n_factors, self.n_nodes)), np.empty((len(rows), self.n_nodes))
         points = _sobol(n_factors, half)

@@ -77,8 +77,8 @@ def find_categories(name: str, column: pd.Series, listed: Sequence[Any] | None) 
     if listed is None and (order is None or is_numeric(column)):
         remedy = "Text has no order: list the values from lowest to highest in categories=."
         if (whole := _whole_numbers(column)) is not None:
-            distinct = np.flatnonzero(counts := np.bincount(whole[0]))
-            distinct, counts = distinct + float(whole[1]), counts[distinct]
+            seen = np.flatnonzero(counts := np.bincount(whole[0]))
+            distinct, counts = (seen + whole[1]).astype(float), counts[seen]
         else:
             values = numbers(f"Item {name!r}", column, remedy)
             distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)

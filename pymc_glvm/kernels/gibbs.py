@@ -138,7 +138,7 @@ def gibbs_sweeps(
     for start in range(0, n_rows, TILE):
         size = load_tile(state, start, scratch.rows, z)
         rows = scratch.rows[:size]
-        n_listed = list_items(layout, target.y, rows, space.listing)
+        list_items(target.y, rows, space.listing)
         load_prior(target, rows, means, prior)
         load_prior(target, rows, means, root)
 
@@ -146,7 +146,7 @@ def gibbs_sweeps(
             kept = is_kept(schedule, sweep)
             load_basis(layout, target.x, z, rows, np.int64(0), space.tile_basis)
             prior_slope(z, means, prior, pull, size)
-            for listed in range(n_listed):
+            for listed in range(space.listing.n_items[0]):
                 i, count, places = load_answers(layout, target.y, listed, rows, space)
                 item = layout.items[i]
                 if item.mu < 0 or not load_inputs(layout, target.coef, i, count, space):

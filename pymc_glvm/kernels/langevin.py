@@ -23,7 +23,7 @@ from pymc_glvm.kernels.points import (
     copy,
     fill,
     list_items,
-    over_tile,
+    over_points,
 )
 from pymc_glvm.kernels.random import fill_normal, random_bits, uniform
 from pymc_glvm.kernels.special import exp, select
@@ -61,7 +61,6 @@ class Scratch(NamedTuple):
 
     out: Outputs
     rows: Ints
-    n_listed: Ints
     means: Floats
     precision: Floats
     root: Floats
@@ -81,10 +80,8 @@ class Scratch(NamedTuple):
     def for_factors(cls, q: int) -> "Scratch":
         out = Outputs(logp=np.zeros(TILE), slope=np.zeros((q, TILE)))
         means, *vectors = np.zeros((5, q, TILE))
-        counters = np.zeros(TILE, np.int64), np.zeros(1, np.int64)
-        return cls(
-            out, *counters, means, *np.zeros((2, q, q, TILE)), *vectors, *np.zeros((6, TILE))
-        )
+        rows = np.zeros(TILE, np.int64)
+        return cls(out, rows, means, *np.zeros((2, q, q, TILE)), *vectors, *np.zeros((6, TILE)))
 
 
 @inner
@@ -99,8 +96,7 @@ def _evaluate(
     for k in range(n_factors):
         add_product(out.logp, 0.5, out.slope[k], z[k], size)
         add_product(out.logp, -0.5, out.slope[k], means[k], size)
-    start, n_listed = np.int64(0), scratch.n_listed[0]
-    over_tile(layout, target.coef, target.y, target.x, z, rows, norm, start, n_listed, out, space)
+    over_points(layout, target.coef, target.y, target.x, z, rows, norm, np.True_, out, space)
     solve_lower(scratch.root, out.slope, size)
 
     # Beside a steep wall a full gradient step overshoots every time, and the chain sticks.
@@ -198,7 +194,7 @@ def langevin_sweeps(
     for start in range(0, n_rows, TILE):
         size = load_tile(state, start, scratch.rows, z)
         rows = scratch.rows[:size]
-        scratch.n_listed[0] = list_items(layout, target.y, rows, space.listing)
+        list_items(target.y, rows, space.listing)
         load_prior(target, rows, scratch.means, scratch.precision)
         copy(delta, tuning.step_sizes[start:], size)
         for k in range(n_factors):

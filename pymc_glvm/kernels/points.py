@@ -79,6 +79,8 @@ class Listing(NamedTuple):
 
     items: Ints
     """Those that some point has an answer to."""
+    n_items: Ints
+    """How many they are."""
     bounds: Ints
     """Where the cells of each of those begin."""
     places: Ints
@@ -105,7 +107,8 @@ class Space(NamedTuple):
         basis, n_items = np.ones((rows, STRIDE)), len(layout.items)
         most = TILE * int(np.diff(y.pointers).max(initial=0))
         items, bounds = np.arange(n_items + 1), np.zeros(n_items + 1, np.int64)
-        listing = Listing(items, bounds, np.empty(most, np.int64), np.empty(most), bounds.copy())
+        cells = np.empty(most, np.int64), np.empty(most)
+        listing = Listing(items, np.array([n_items]), bounds, *cells, bounds.copy())
         tile_basis = basis.copy() if y.pointers.size else basis
         return cls(np.zeros((ROWS, STRIDE)), basis, tile_basis, np.zeros((2, STRIDE)), listing)
 
@@ -201,10 +204,10 @@ def load_basis(layout: Layout, x: Floats, z: Floats, rows: Ints, start: int, bas
 
 
 @inner
-def list_items(layout: Layout, y: Flat, rows: Ints, listing: Listing) -> int:
-    """Prepare a tile for `load_answers`. Returns how many items it has."""
+def list_items(y: Flat, rows: Ints, listing: Listing) -> None:
+    """Prepare a tile for `load_answers`."""
     if not y.pointers.size:
-        return len(layout.items)
+        return
     cursors, count = listing.cursors, 0
     for row in rows:
         for cell in range(y.pointers[row], y.pointers[row + 1]):
@@ -223,7 +226,7 @@ def list_items(layout: Layout, y: Flat, rows: Ints, listing: Listing) -> int:
             cursors[i] += 1
     for k in range(count):
         cursors[listing.items[k]] = 0
-    return count
+    listing.n_items[0] = count
 
 
 @inlined
@@ -238,12 +241,14 @@ def load_answers(
     i, first, last = listing.items[k], listing.bounds[k], listing.bounds[k + 1]
     item, places = layout.items[i], listing.places[first:last]
     copy(space.work[0], listing.answers[first:], len(places))
-    for slot in layout.slots[item.slots[0] : item.slots[1]]:
-        if slot.row > 0:
-            _gather(space.basis[slot.row], space.tile_basis[slot.row], places)
-    for partial in layout.partials[item.partials[0] : item.partials[1]]:
-        if partial.row > 0:
-            _gather(space.basis[partial.row], space.tile_basis[partial.row], places)
+    n_slots = item.slots[1] - item.slots[0]
+    for at in range(n_slots + item.partials[1] - item.partials[0]):
+        if at < n_slots:
+            row = layout.slots[item.slots[0] + at].row
+        else:
+            row = layout.partials[item.partials[0] + at - n_slots].row
+        if row > 0:
+            _gather(space.basis[row], space.tile_basis[row], places)
     return i, len(places), places
 
 
@@ -304,8 +309,10 @@ def _add_factor_derivatives(
 
 
 @inlined
-def _add_sums(layout: Layout, i: int, weights: Floats, out: Outputs, space: Space) -> None:
-    item, work, basis, size = layout.items[i], space.work, space.basis, len(weights)
+def add_sums(
+    layout: Layout, i: int, weights: Floats, size: int, out: Outputs, space: Space
+) -> None:
+    item, work, basis = layout.items[i], space.work, space.basis
     weighted, first = space.spare[0], item.slots[0]
     if out.totals.size:
         out.totals[i] += dot(weights, basis[0], work[OUTPUT], size)
@@ -324,24 +331,12 @@ def _add_sums(layout: Layout, i: int, weights: Floats, out: Outputs, space: Spac
 
 
 @inlined
-def add_item(
-    layout: Layout,
-    coef: Floats,
-    i: int,
-    start: int,
-    size: int,
-    places: Ints,
-    weights: Floats,
-    out: Outputs,
-    space: Space,
-) -> None:
-    """Add what `out` asks for of an item whose answers are loaded, in the tile from `start` on."""
+def evaluate(layout: Layout, coef: Floats, i: int, size: int, order: int, space: Space) -> bool:
+    """Write the log-density of the loaded answers, and its derivatives, unless all are missing."""
     present = load_inputs(layout, coef, i, size, space)
     if present == 0:
-        return
+        return False
     item, work = layout.items[i], space.work
-    order = 1 if out.slope.size or out.gradient.size or out.scores.size else 0
-    order = 2 if out.curvature.size or out.hessian.size else order
     _call(item.density[order], size + -size % LANES, work)  # A remainder would not vectorise.
     if present < size:
         n = item.n_active
@@ -350,42 +345,7 @@ def add_item(
             answers, output = work[0], work[r]
             for j in range(size):
                 output[j] = select(math.isnan(answers[j]), 0.0, output[j])
-    if out.logp.size:
-        add_at(out.logp[start:], places, 1.0, work[OUTPUT], space.basis[0], size)
-    if out.slope.size:
-        _add_factor_derivatives(layout, coef, i, start, size, places, out, space)
-    if out.gradient.size:
-        own = weights[start:]
-        if places.size:
-            _gather(space.spare[1], own, places)
-            own = space.spare[1]
-        _add_sums(layout, i, own[:size], out, space)
-    if out.scores.size:
-        for slot in layout.slots[item.slots[0] : item.slots[1]]:
-            if slot.free >= 0:
-                target, first = out.scores[slot.free, start:], work[OUTPUT + 1 + slot.input]
-                add_at(target, places, 1.0, first, space.basis[slot.row], size)
-
-
-@inner
-def over_tile(
-    layout: Layout,
-    coef: Floats,
-    y: Flat,
-    x: Floats,
-    z: Floats,
-    rows: Ints,
-    weights: Floats,
-    start: int,
-    n_listed: int,
-    out: Outputs,
-    space: Space,
-) -> None:
-    """`over_points` for the tile from `start` on, whose respondents' items are listed."""
-    load_basis(layout, x, z, rows, start, space.tile_basis)
-    for k in range(n_listed):
-        i, size, places = load_answers(layout, y, k, rows, space)
-        add_item(layout, coef, i, start, size, places, weights, out, space)
+    return True
 
 
 @kernel
@@ -397,15 +357,38 @@ def over_points(
     z: Floats,
     rows: Ints,
     weights: Floats,
+    is_listed: bool,
     out: Outputs,
     space: Space,
 ) -> None:
     """Add the items' log-densities, and whatever else `out` asks for, at the points (rows, z).
 
     `z` is factors by points. `weights` is only read for sums, and points must have a finite
-    density for those.
+    density for those. A caller with one tile may have listed its items already.
     """
+    order = 1 if out.slope.size or out.gradient.size or out.scores.size else 0
+    order = 2 if out.curvature.size or out.hessian.size else order
+    work, basis = space.work, space.basis
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
-        n_listed = list_items(layout, y, tile, space.listing)
-        over_tile(layout, coef, y, x, z, tile, weights, start, n_listed, out, space)
+        if not is_listed:
+            list_items(y, tile, space.listing)
+        load_basis(layout, x, z, tile, start, space.tile_basis)
+        for k in range(space.listing.n_items[0]):
+            i, size, places = load_answers(layout, y, k, tile, space)
+            if not evaluate(layout, coef, i, size, order, space):
+                continue
+            if out.logp.size:
+                add_at(out.logp[start:], places, 1.0, work[OUTPUT], basis[0], size)
+            if out.slope.size:
+                _add_factor_derivatives(layout, coef, i, start, size, places, out, space)
+            if out.gradient.size:
+                _gather(space.spare[1], weights[start:], places)
+                own = space.spare[1] if places.size else weights[start:]
+                add_sums(layout, i, own, size, out, space)
+            if out.scores.size:
+                for s in range(layout.items[i].slots[0], layout.items[i].slots[1]):
+                    slot = layout.slots[s]
+                    if slot.free >= 0:
+                        target, first = out.scores[slot.free, start:], work[OUTPUT + 1 + slot.input]
+                        add_at(target, places, 1.0, first, basis[slot.row], size)

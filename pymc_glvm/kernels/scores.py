@@ -19,8 +19,7 @@ from pymc_glvm.kernels.points import (
     copy,
     dot,
     fill,
-    list_items,
-    over_tile,
+    over_points,
 )
 from pymc_glvm.spec.cells import Flat
 
@@ -46,7 +45,7 @@ class Scratch(NamedTuple):
     @classmethod
     def for_scores(cls, count: int, n_factors: int) -> "Scratch":
         out, z = Outputs(scores=np.zeros((count, TILE))), np.zeros((n_factors, TILE))
-        return cls(out, z, *np.zeros((2, count), np.int64), np.zeros(count))
+        return cls(out, z, np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count))
 
 
 @inner
@@ -73,9 +72,9 @@ def sparse_moments(
     space: Space,
     scratch: Scratch,
 ) -> None:
-    """At nodes in rising order of `rows`. `others` are the scores at `places` that are not items'."""
+    """At nodes in rising order of `rows`. `others` are further scores by node, for `places`."""
     scores, means, ones = scratch.out.scores, scratch.means, space.basis[0]
-    start, count, zero = 0, 0, np.int64(0)
+    start, count = 0, 0
     while start < len(rows):
         row, stop = rows[start], start + 1
         while stop < min(len(rows), start + TILE) and rows[stop] == row:
@@ -83,9 +82,8 @@ def sparse_moments(
         tile, own, size = rows[start:stop], weights[start:stop], stop - start
         for k in range(len(z)):
             copy(scratch.z[k], z[k, start:], size)
-        n_listed = list_items(layout, y, tile, space.listing)
-        over_tile(layout, coef, y, x, scratch.z, tile, own, zero, n_listed, scratch.out, space)
-        for i in space.listing.items[:n_listed]:
+        over_points(layout, coef, y, x, scratch.z, tile, own, np.False_, scratch.out, space)
+        for i in space.listing.items[: space.listing.n_items[0]]:
             for slot in layout.slots[layout.items[i].slots[0] : layout.items[i].slots[1]]:
                 count = _touch(slot.free, count, scratch)
         for k in range(len(places)):

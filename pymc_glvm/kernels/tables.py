@@ -12,10 +12,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.kernels.densities import TILE
+from pymc_glvm.kernels.densities import OUTPUT, TILE
 from pymc_glvm.kernels.jit import inner, kernel
 from pymc_glvm.kernels.lanes import LANES, is_zero, larger, load, plus, store
-from pymc_glvm.kernels.points import Layout, Outputs, Space, add_item, add_scaled, fill, load_basis
+from pymc_glvm.kernels.points import (
+    Layout,
+    Outputs,
+    Space,
+    add_scaled,
+    add_sums,
+    evaluate,
+    fill,
+    load_basis,
+)
 from pymc_glvm.kernels.special import exp, select
 
 NEGLIGIBLE = 1e-10
@@ -73,23 +82,27 @@ def over_tables(
 ) -> None:
     """Write log-densities to `table` or, if `out` asks for sums, read their weights from it.
 
-    `z`, `rows`, `places`, `weights` and `out.logp` are scratch memory for a tile.
+    `z`, `rows`, `places` and `weights` are scratch memory for a tile.
     """
-    summing, answers, start = out.gradient.size > 0, space.work[0], np.int64(0)
+    order = 2 if out.hessian.size else 1 if out.gradient.size else 0
+    answers, start = space.work[0], np.int64(0)
     for i in range(len(layout.items)):
         first_example, last_example, first_node, last_node, cell = tables.bounds[i]
         end = cell + (last_example - first_example) * (last_node - first_node)
         example, node = first_example, first_node
         while cell < end:
-            size, first_cell = 0, cell
+            size, first_cell = start, cell
             while size < TILE and cell < end:
                 before, length = size, min(last_node - node, TILE - size)
                 run = table[cell : cell + length]
                 for j in range(length):  # Without a branch, since zeros come at no fixed places.
                     places[np.uint64(size)], weights[np.uint64(size)] = node + j, run[j]
-                    size += (run[j] != 0.0) | (not summing)
-                rows[before:size] = tables.examples[example]
-                fill(answers[before:], tables.answers[example], size - before)
+                    size += (run[j] != 0.0) | (order == 0)
+                for j in range(before, size):
+                    rows[np.uint64(j)], answers[np.uint64(j)] = (
+                        tables.examples[example],
+                        tables.answers[example],
+                    )
                 cell, node = cell + length, node + length
                 if node == last_node:
                     example, node = example + 1, first_node
@@ -97,14 +110,16 @@ def over_tables(
                 target, source = z[k], tables.nodes[k]
                 for j in range(size):
                     target[j] = source[np.uint64(places[j])]
-            fill(out.logp, 0.0, len(out.logp))
             load_basis(layout, x, z, rows[:size], start, space.basis)
-            add_item(layout, coef, i, start, size, places[:0], weights, out, space)
-            if not summing:
-                # An overflow far out on the grid gives NaN where the density is zero.
-                target = table[first_cell:]
-                for j in range(size):
-                    target[j] = select(out.logp[j] < math.inf, out.logp[j], -math.inf)
+            if not evaluate(layout, coef, i, size, order, space):
+                continue
+            if order:
+                add_sums(layout, i, weights, size, out, space)
+                continue
+            # An overflow far out on the grid gives NaN where the density is zero.
+            target, logp = table[first_cell:], space.work[OUTPUT]
+            for j in range(size):
+                target[j] = select(logp[j] < math.inf, logp[j], -math.inf)
 
 
 @inner
@@ -156,7 +171,8 @@ def _largest(values: Floats, spare: Floats) -> float:
 @kernel
 def over_bundles(tables: Tables, table: Floats, are_counts: bool) -> None:
     """Write the bundles' log-densities, or pass their counts on to their items."""
-    for bundle in tables.bundles:
+    for b in range(len(tables.bundles)):
+        bundle = tables.bundles[b]
         start, size = tables.blocks[bundle[0]]
         block, members = table[start:], bundle[3 : 3 + bundle[2]]
         if are_counts:

@@ -34,7 +34,9 @@ class Conditional:
         """Add the items' share of whatever `out` asks for."""
         layout, data = self.model.layout, self.data
         z = np.ascontiguousarray(z)
-        over_points(layout, self.coef, data.y.flat, data.x, z, rows, weights, out, self.space)
+        over_points(
+            layout, self.coef, data.y.flat, data.x, z, rows, weights, False, out, self.space
+        )
 
     def deviations(self, z: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The factors less their prior mean, and that times the prior precision."""

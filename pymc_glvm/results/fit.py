@@ -13,6 +13,7 @@ import pandas as pd
 from pymc_glvm.arrays import Bools, Floats
 from pymc_glvm.errors import DataError, ModelError, listing, suggest
 from pymc_glvm.estimation.job import Estimate
+from pymc_glvm.progress import progress
 from pymc_glvm.results import html, report
 from pymc_glvm.results.analysis import Analysis
 from pymc_glvm.results.loadings import communalities, loading_table
@@ -295,7 +296,8 @@ class Fit(Analysis):
         """
         from pymc_glvm.results.storage import save
 
-        save(self, path, include_data)
+        with progress("Saving", delay=2):
+            save(self, path, include_data)
 
     def _repr_html_(self) -> str:
         return html.fit_html(self)

@@ -101,7 +101,7 @@ def impute(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.DataFra
     structure, values, rng = fit.structure, fit.values, generator(random_seed)
     rows = respondents(fit, data, "impute missing cells")
     y, incomplete = rows.y.dense().copy(), np.flatnonzero(rows.y.counts < len(rows.y))
-    with serial_blas():
+    with serial_blas(), progress("Imputing", delay=2):
         (z,) = posterior_draws(Problem(structure), rows.take(incomplete), values, 1, rng)
     for i, item in enumerate(structure.items):
         absent = np.isnan(y[i, incomplete])

@@ -12,6 +12,7 @@ from pymc_glvm.estimation.choice import sampling_cost
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Nodes, Part, Rule
+from pymc_glvm.estimation.standard_nodes import least_to_shape
 from pymc_glvm.parallel import Parts
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import Report
@@ -64,7 +65,8 @@ def posterior_draws(
     q = problem.structure.n_factors
     if not len(data):
         return np.empty((n, 0, q))
-    rule = importance_rule(problem, data, values, rng, power_of_two(4 * n, 64, 2048))
+    least = 64 if problem.structure.curved_factors else max(16, least_to_shape(q))
+    rule = importance_rule(problem, data, values, rng, power_of_two(4 * n, least, 2048))
 
     def run(part: AdaptivePart, stream: np.random.Generator) -> Floats:
         conditional, found = part.given(values), []

@@ -8,7 +8,8 @@ from scipy.special import ndtri_exp
 
 from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.parallel import serial_blas
+from pymc_glvm.parallel import Parts, serial_blas
+from pymc_glvm.progress import progress
 from pymc_glvm.results.posteriors import generator, posterior_draws, respondents
 from pymc_glvm.results.predictions import item_index
 from pymc_glvm.spec.data import Data
@@ -31,8 +32,9 @@ class Position:
         family = structure.items[i].family
         self.present = ~np.isnan(y)
         """Which of the given answers all results are for."""
-        y = y[self.present]
-        self.inputs = item_inputs(structure, values, i, z[self.present], x[:, self.present])
+        if not self.present.all():
+            y, z, x = y[self.present], z[self.present], x[:, self.present]
+        self.inputs = item_inputs(structure, values, i, z, x)
         self._below, self._above = family.log_tails(y, *self.inputs)
         self._mass = family.log_mass(y, *self.inputs)
 
@@ -88,15 +90,20 @@ def residuals(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Data
     rows = respondents(fit, data, "compute residuals")
     chosen = list(range(len(fit.structure.items)))
     table = residual_table(fit, rows, chosen, generator(random_seed))
-    return pd.DataFrame(table.T, rows.index, item_index(fit.structure, chosen))
+    return pd.DataFrame(table.T, rows.index, item_index(fit.structure, chosen), copy=False)
 
 
 def residual_table(fit: "Fit", data: Data, chosen: list[int], rng: np.random.Generator) -> Floats:
     """The chosen items by respondents."""
-    with serial_blas():
+    with serial_blas(), progress("Residuals", delay=2):
         (z,) = posterior_draws(Problem(fit.structure), data, fit.values, 1, rng)
-    table = np.full((len(chosen), len(data)), np.nan)
-    for row, i in zip(table, chosen, strict=True):
-        position = Position(fit.structure, fit.values, i, data.y[i], z, data.x)
-        row[position.present] = position.normal_score(rng.random(position.present.sum()))
+        table = np.empty((len(chosen), len(data)))
+
+        def fill(i: int, row: Floats, stream: np.random.Generator) -> None:
+            rows, y = data.y.of_item(i)
+            position = Position(fit.structure, fit.values, i, y, z[rows], data.x[:, rows])
+            row[:] = np.nan
+            row[rows] = position.normal_score(stream.random(len(y)))
+
+        Parts(chosen).map(fill, list(table), rng.spawn(len(chosen)))
     return table

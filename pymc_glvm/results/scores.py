@@ -15,6 +15,7 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.progress import progress
 from pymc_glvm.results.posteriors import generator, posterior_draws, respondents
 from pymc_glvm.spec.data import Data, Partitioned
 from pymc_glvm.spec.structure import Structure
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 def factor_scores(structure: Structure, values: Floats, data: Data | Partitioned, seed: int) -> Any:
     """A pandas frame or, for data on a cluster, a Dask frame that stays there."""
     if isinstance(data, Data):
-        return _scores(structure, values, seed, data)
+        with serial_blas(), progress("Scores", delay=2):
+            return _scores(structure, values, seed, data)
     from pymc_glvm.spec.dask_table import as_dask_frame
 
     return as_dask_frame(
@@ -40,9 +42,8 @@ def _scores(structure: Structure, values: Floats, seed: int, data: Data) -> pd.D
     variances = np.diagonal(problem.factors.covariances(values), axis1=1, axis2=2)[data.group]
     table = np.hstack([problem.factors.means(values, data.x).T, np.sqrt(variances)])
     if (answered := np.flatnonzero(data.y.counts)).size:
-        patterns, place = data.take(answered).unweighted().patterns()
-        with serial_blas():
-            parts = posterior_rule(problem, patterns, values, seed).map(values, _moments)
+        patterns, place = data.unweighted().counted().patterns()
+        parts = posterior_rule(problem, patterns, values, seed).map(values, _moments)
         table[answered] = np.vstack(parts)[place]
     names = [*structure.factors, *(f"{factor}_sd" for factor in structure.factors)]
     return pd.DataFrame(table, data.index, names)
@@ -68,7 +69,7 @@ def plausible_values(
     if not (isinstance(n, Integral) and n >= 1):
         raise ModelError(f"n must be a whole number from 1 up, not {n!r}.")
     rows = respondents(fit, data, "draw plausible values")
-    with serial_blas():
+    with serial_blas(), progress("Plausible values", delay=2):
         z = posterior_draws(Problem(fit.structure), rows, fit.values, n, generator(random_seed))
     columns = pd.MultiIndex.from_product(
         [range(n), fit.structure.factors], names=["draw", "factor"]

@@ -17,6 +17,7 @@ import numpy as np
 
 from pymc_glvm.errors import DataError, ModelError
 from pymc_glvm.families.base import Family
+from pymc_glvm.progress import progress
 from pymc_glvm.results.codec import Decoder, Encoder
 from pymc_glvm.results.family_record import FamilySource, family_record, rebuild_family
 from pymc_glvm.results.fit import Fit
@@ -73,7 +74,7 @@ def load(path: str | os.PathLike[str], families: Iterable[FamilySource] = ()) ->
         if not issubclass(source if isinstance(source, type) else type(source), Family):
             raise ModelError(f"families= takes a list of Family classes, not {source!r}.")
     path = Path(path).expanduser()
-    with path.open("rb") as stream:
+    with path.open("rb") as stream, progress("Loading", delay=2):
         try:
             manifest, *arrays = _read(stream, path)
             content, decode = json.loads(manifest.tobytes()), Decoder(arrays)

@@ -57,7 +57,7 @@ class ItemMetropolis:
         values, layout = problem.table.expand(theta), problem.layout
         out = Outputs(gradient=np.zeros(len(layout.slots)), totals=np.zeros(len(data.y)))
         coef, y = problem.coef(values), data.y.flat
-        over_points(layout, coef, y, data.x, z, self._rows, data.weights, out, self._space)
+        over_points(layout, coef, y, data.x, z, self._rows, data.weights, False, out, self._space)
         score = (blocks.gather(theta) - self._loc) / self._scale
         logp = np.bincount(blocks.of_item, out.totals) - 0.5 * (score * score).sum(axis=1)
         lower, upper = problem.structure.cut_pairs

@@ -1,0 +1,91 @@
+"""Time everything that follows a fit, beside the fit.
+
+Each call is timed on a fit that has its log-likelihood and standard errors already, except those
+two. The limit is the fit's time or one second, whichever is more; for standard errors the fit
+counts three times. A small model goes first, to load the kernels and libraries.
+"""
+
+import argparse
+import io
+import tempfile
+import time
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from harness import print_table
+from workloads import WORKLOADS, simulated, stated
+
+import pymc_glvm as glvm
+
+MODELS = {name: WORKLOADS[name].model for name in WORKLOADS if name != "sim4-probit"}
+MODELS["ordinal"] = lambda: stated(*simulated(100_000, 50, 5, 5))
+
+
+def drawn(plot, *arguments):
+    def call(model, fit):
+        items = (
+            {} if plot in SMALL_PLOTS else {"items": [i.column for i in fit.structure.items[:6]]}
+        )
+        figure = plot(fit, *(make(fit) for make in arguments), **items)
+        figure.savefig(io.BytesIO())
+        plt.close(figure)
+
+    return call
+
+
+SMALL_PLOTS = (glvm.plot_scores, glvm.plot_diagnostics, glvm.plot_loadings, glvm.plot_paths)
+FILE = Path(tempfile.mkdtemp(), "fit.nc")
+CALLS = {
+    "`loglik`": lambda model, fit: fit.loglik,
+    "Standard errors": lambda model, fit: fit.summary(),
+    "`summary`": lambda model, fit: (fit.summary(), repr(fit)),
+    "`scores`": lambda model, fit: fit.scores(),
+    "`rotate`": lambda model, fit: fit.structure.exploratory and fit.rotate("oblimin").summary(),
+    "`residuals`": lambda model, fit: fit.residuals(),
+    "`simulate`": lambda model, fit: model.simulate(fit.params),
+    "`save`": lambda model, fit: fit.save(FILE),
+    "`load`": lambda model, fit: glvm.load(FILE),
+    "plot_conditional": drawn(glvm.plot_conditional),
+    "plot_diagnostics": drawn(glvm.plot_diagnostics),
+    "plot_information": drawn(glvm.plot_information),
+    "plot_loadings": drawn(glvm.plot_loadings),
+    "plot_marginal": drawn(glvm.plot_marginal),
+    "plot_paths": drawn(glvm.plot_paths),
+    "plot_residuals": drawn(glvm.plot_residuals),
+    "plot_scores": drawn(glvm.plot_scores, lambda fit: range(len(fit.data))),
+}
+
+
+def timed(function, *arguments):
+    began = time.perf_counter()
+    return function(*arguments), time.perf_counter() - began
+
+
+def seconds(build):
+    model, building = timed(build)
+    fit, fitting = timed(lambda: model.fit(random_seed=0, progressbar=False))
+    calls = {name: timed(call, model, fit)[1] for name, call in CALLS.items()}
+    return {"`fit`": fitting, "`Model`": building} | calls
+
+
+def row(name, every_plot):
+    build = MODELS[name]()
+    if name != "ordinal":
+        build().fit(progressbar=False).summary()
+    found = seconds(build)
+    plots = {call: found.pop(call) for call in list(found) if call.startswith("plot")}
+    found |= plots if every_plot else {"Slowest plot": max(plots.values())}
+    limits = dict.fromkeys(found, max(found["`fit`"], 1))
+    limits["Standard errors"] = max(3 * found["`fit`"], 1)
+    cells = {k: f"**{v:.2f}**" if v > limits[k] else f"{v:.2f}" for k, v in found.items()}
+    return {"Workload": name} | cells
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=MODELS)
+    parser.add_argument("--every-plot", action="store_true")
+    arguments = parser.parse_args()
+    plt.switch_backend("Agg")
+    seconds(stated(*simulated(300, 18, 6, 3)))
+    print_table(row(name, arguments.every_plot) for name in arguments.workloads)
