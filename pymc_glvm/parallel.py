@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from itertools import pairwise
 from typing import Any
 
@@ -44,8 +44,27 @@ def threads(count: int) -> Iterator[None]:
         _threads.reset(token)
 
 
+def _n_threads() -> int:
+    return _threads.get() or numba.config.NUMBA_NUM_THREADS
+
+
+def one_of[R](count: int, function: Callable[..., R], *arguments: Any) -> R:
+    """Call a function with its share of the threads, as one of `count` that run side by side."""
+    with threads(max(1, _n_threads() // count)):
+        return function(*arguments)
+
+
+def refits[R](
+    executor: Executor | None, function: Callable[..., R], *columns: Sequence[Any]
+) -> Iterator[R]:
+    """`map` over independent jobs, on the user's executor if there is one."""
+    if executor is None:
+        return map(function, *columns)
+    return executor.map(partial(one_of, len(columns[0]), function), *columns)
+
+
 def _results[R](function: Callable[..., R], *columns: Sequence[Any]) -> Iterator[R]:
-    n_threads = _threads.get() or numba.config.NUMBA_NUM_THREADS
+    n_threads = _n_threads()
     is_shared = len(columns[0]) > 1 and n_threads > 1
 
     def quietly(arguments: tuple[Any, ...]) -> R:

@@ -1,6 +1,8 @@
 """The posterior of the parameters alone, with the factors integrated out on a grid."""
 
+import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +25,7 @@ from pymc_glvm.estimation.start import Start
 from pymc_glvm.graph.joint import empty_model
 from pymc_glvm.graph.parameters import add_parameters
 from pymc_glvm.graph.priors import Priors
+from pymc_glvm.parallel import threads
 from pymc_glvm.spec.data import Data
 
 _PROBES = 8
@@ -51,13 +54,15 @@ class Likelihood:
     """The marginal log-likelihood and its gradient, in the free parameters of a grid's problem."""
 
     def __init__(self, grid: Grid) -> None:
-        self.grid = grid
+        self.grid, self._process = grid, os.getpid()
 
     def __call__(self, theta: Floats) -> tuple[float, Floats]:
         problem = self.grid.problem
         values = problem.table.expand(theta)
         if not problem.structure.violation(values):
-            with np.errstate(all="ignore"):
+            # In another process this is one of several chains, which fill the cores between them.
+            is_chain = os.getpid() != self._process
+            with np.errstate(all="ignore"), threads(1) if is_chain else nullcontext():
                 sums = self.grid.sums(values)
                 gradient = problem.gradient(values, sums)
             if np.isfinite(sums.loglik + gradient.sum()):

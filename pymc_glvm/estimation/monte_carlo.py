@@ -193,8 +193,8 @@ class MonteCarloEM:
     def _accelerated_iteration(
         self, stage: str, curvature: Curvature, draws: int, gain: float
     ) -> Floats:
-        # With very narrow posteriors the moves' control variate is so large that its coefficients must
-        # be those of the current values.
+        # With very narrow posteriors the moves' control variate is so large that its coefficients
+        # must be those of the current values.
         is_narrow = curvature.expansion.narrowness > _NARROW
         has_control = self.settings.averaged in (None, "responses")
         values, (sums, *control) = self.values, self._sums(draws, 1 + is_narrow, has_control)

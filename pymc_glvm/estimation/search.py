@@ -8,6 +8,7 @@ import numpy as np
 from pymc_glvm.errors import ModelError
 from pymc_glvm.estimation.job import Estimate, Job
 from pymc_glvm.estimation.start import Start, feasible, starting_values
+from pymc_glvm.parallel import refits
 from pymc_glvm.progress import Report
 from pymc_glvm.spec import symmetry
 from pymc_glvm.spec.structure import Structure
@@ -54,11 +55,10 @@ class Search:
     def _climb(self, starts: list[Start]) -> None:
         numbers = range(self.tried, self.tried + len(starts))
         self.report(f"start {self.tried + 1}", None)
-        run = self.executor.map if self.executor else map
         job = self.job
         if self.found and not self.best.outcome.problems and job.settings is None:
             job = replace(job, to_beat=self.best.inference.loglik.value)
-        for result in run(job.attempt, starts, numbers):
+        for result in refits(self.executor, job.attempt, starts, numbers):
             if result is not None and result.outcome.interrupted:
                 raise KeyboardInterrupt
             self._keep(result)

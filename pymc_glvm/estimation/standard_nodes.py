@@ -90,7 +90,7 @@ def least_to_shape(n_factors: int) -> int:
 
 def fitted_shapes(conditional: Conditional, frames: tuple[Floats, Floats]) -> Floats:
     """Each posterior's mean, and its skew and width along each axis of its frame, from the
-    gradients on either side of the mode. Nodes that follow them need about a tenth of the number."""
+    gradients on either side of the mode. With them a tenth of the nodes will often do."""
     n, q = frames[0].shape
     shapes, size = np.empty((n, q, 4)), max(1, BLOCK // (2 * q))
     for first in range(0, n, size):

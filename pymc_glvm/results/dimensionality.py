@@ -15,7 +15,7 @@ from pymc_glvm.arrays import Seed
 from pymc_glvm.errors import ModelError
 from pymc_glvm.families.base import Family
 from pymc_glvm.model import Model
-from pymc_glvm.parallel import serial_blas
+from pymc_glvm.parallel import one_of, serial_blas
 from pymc_glvm.posterior.compiled import CompiledModel
 from pymc_glvm.progress import progress
 from pymc_glvm.results.comparison import compare
@@ -87,7 +87,7 @@ def compare_factors(
         for q, model in reversed(models.items()):  # The longest jobs start first.
             jobs[q] = partial(_fit, model, method, seed)
             if executor is not None:
-                future = executor.submit(jobs[q])
+                future = executor.submit(one_of, len(models), jobs[q])
                 cleanup.callback(future.cancel)
                 jobs[q] = partial(future.result)
         for q in models:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_glvm import parallel
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ConvergenceWarning, ModelError, warn
 from pymc_glvm.estimation.driver import estimate
@@ -20,7 +21,6 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.quadratic import Quadratic
 from pymc_glvm.estimation.sparsity import Step, penalty_path, sparse_rotation
 from pymc_glvm.estimation.start import Start
-from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import Report, progress
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.spec import symmetry
@@ -66,7 +66,7 @@ def penalised_fit(
         zeros = np.isin(table.free, places[step.penalised == 0]) | table.structural
         return _with_zeros(structure, np.flatnonzero(zeros)), table.expand(point)
 
-    with serial_blas(), progress("Penalty", progressbar, delay=1.0) as report:
+    with parallel.serial_blas(), progress("Penalty", progressbar, delay=1.0) as report:
         report("finding the path", None)
         whole = Quadratic(np.zeros(len(theta)), inference.information.observed)
         quadratic, follow = whole.profiled(places, others)
@@ -79,7 +79,7 @@ def penalised_fit(
         def run(numbers: list[int]) -> list[Estimate]:
             starts = [start(steps[number]) for number in numbers]
             return list(
-                (executor.map if executor and isinstance(data, Data) else map)(refit, starts)
+                parallel.refits(executor if isinstance(data, Data) else None, refit, starts)
             )
 
         sizes = np.array([len(others) + np.count_nonzero(step.penalised) for step in steps])
