@@ -50,15 +50,14 @@ def run_python_mirt(name, options):
 
     model = WORKLOADS[name].model()()
     is_ordinal, q = model.structure.items[0].family.has_cuts, model.structure.n_factors
-    began = time.perf_counter()
-    fit = mirt.fit_mirt(
-        model.data.y.dense().T,
-        "GRM" if is_ordinal else "2PL",
-        q,
-        compute_standard_errors=False,
-        **options,
-    )
-    seconds, found = time.perf_counter() - began, fit.model.parameters
+    kind, y, times = "GRM" if is_ordinal else "2PL", model.data.y.dense().T, []
+
+    mirt.fit_mirt(np.random.default_rng(0).integers(2, size=(100, 5)))  # Loads the package's code.
+    while len(times) < 3 and sum(times) < 3:
+        began = time.perf_counter()
+        fit = mirt.fit_mirt(y, kind, q, compute_standard_errors=False, **options)
+        times.append(time.perf_counter() - began)
+    seconds, found = statistics.median(times), fit.model.parameters
     slopes = found["discrimination"].reshape(-1, q)
     places = found["thresholds" if is_ordinal else "difficulty"].reshape(len(slopes), -1)
     intercepts = -slopes.sum(axis=1, keepdims=True) * places
@@ -106,10 +105,10 @@ def true_loglik(model, result):
                 values[cuts] = -np.array(own)
             else:
                 values[structure.positions(i, "mu")[0]] = own[0]
-    problem, patterns = Problem(structure), model.data.counted().patterns()[0]
+    problem, patterns = Problem(structure), model.data.counted().merged()
     if structure.n_factors > 2:
         return importance_loglik(problem, patterns, values, np.random.default_rng(0)).value
-    return float(posterior_rule(problem, patterns, values, 0).row_loglik(values) @ patterns.weights)
+    return posterior_rule(problem, patterns, values, 0).loglik(values)
 
 
 def compare(name, timeout):

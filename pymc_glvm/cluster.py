@@ -7,11 +7,12 @@ when a worker is lost it makes that worker's parts again, with the same random n
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, batched, pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import cloudpickle
-from distributed import Future, get_worker
+from distributed import Client, Future, get_worker
 
+from pymc_glvm.errors import DataError
 from pymc_glvm.parallel import Parts, added, threads
 
 _MOST_ADDENDS = 16
@@ -20,7 +21,7 @@ _MOST_ADDENDS = 16
 class _Held(NamedTuple):
     parts: Parts[Any]
     size: int
-    """The partition's bytes. Without them Dask would take it to be free to move."""
+    """The bytes of the parts' data. Without them Dask would take it to be free to move."""
     result: Any = None
 
     def __sizeof__(self) -> int:
@@ -33,7 +34,8 @@ def _run(method: str, function: bytes, held: _Held, columns: bytes) -> Any:
         arguments = cloudpickle.loads(function), *cloudpickle.loads(columns)
         found = getattr(held.parts, method)(*arguments)
     if isinstance(found, Parts):
-        return _Held(found, held.size)
+        sizes = [getattr(part, "nbytes", None) for part in found.items]
+        return _Held(found, held.size if None in sizes else sum(filter(None, sizes)))
     return held._replace(result=found) if method == "advance" else found
 
 
@@ -55,6 +57,9 @@ class RemoteParts[T](Parts[T]):
 
     def __len__(self) -> int:
         return sum(self._counts)
+
+    def __reduce__(self) -> NoReturn:
+        raise DataError("Data on a Dask cluster cannot be pickled or copied. Save the fit instead.")
 
     def futures(self) -> list[Future]:
         """One for the value of each part, where no partition has several."""
@@ -99,8 +104,18 @@ def _count(held: _Held) -> int:
     return len(held.parts)
 
 
+def _client(futures: list[Future]) -> Client:
+    if futures[0].client.status != "running":
+        raise DataError(
+            "These data were on a Dask cluster whose client has closed. A fit computes its "
+            "standard errors, log-likelihood and scores on first use, so print or save it while "
+            "the client is open. fit.params is still there."
+        )
+    return futures[0].client
+
+
 def _submit(task: Any, futures: list[Future], *columns: Any) -> list[Future]:
-    return list(futures[0].client.map(task, futures, *columns, pure=False))
+    return list(_client(futures).map(task, futures, *columns, pure=False))
 
 
 def _sum(futures: list[Future]) -> Any:

@@ -91,7 +91,7 @@ class Model(Bayesian):
         self._covariates: pd.DataFrame | None = None
         if frame is not None:
             self._covariates = self._covariate_columns(frame)
-            if any(item.column in frame.columns for item in self.structure.items):
+            if any(item.column in frame.item_columns for item in self.structure.items):
                 self.data = encode(self.structure, frame)
                 check_data(self.structure, self.data)
                 if centres := tuple(self.data.x_means.tolist()):
@@ -222,7 +222,7 @@ class Model(Bayesian):
         return table.subset(lambda column: str(column) in used)
 
     def _require_data(self, action: str) -> Data:
-        return local(self._answers(action), action)
+        return local(self._answers(action), "use PyMC")
 
     def _answers(self, action: str) -> Data | Partitioned:
         if self.data is None:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import pickle
 import signal
 
 import numpy as np
@@ -157,6 +158,36 @@ def test_a_fit_is_compared_and_saved_and_the_rest_says_why_not(client, frame, tm
     ):
         with pytest.raises(glvm.DataError, match="on a Dask cluster"):
             refused()
+
+
+def test_partitions_may_disagree_on_types_and_categories(client, frame):
+    def as_read(part):
+        kind = float if part.index[0] else int
+        return part.astype({"school": kind}).assign(wave=pd.Categorical(part["wave"].tolist()))
+
+    frame = frame.sort_values("wave", ascending=False, ignore_index=True)
+    rows = dd.from_map(as_read, [frame[:500], frame[500:]], enforce_metadata=False)
+    there, here = (model(d, clusters="school", latent="wave").fit(**QUIET) for d in (rows, frame))
+    pd.testing.assert_series_equal(there.summary()["se"], here.summary()["se"], rtol=2e-3)
+
+
+def test_a_covariate_among_the_items_may_leave_partitions_empty(client, frame):
+    fit = model(frame, latent="age").fit(**QUIET)
+    long = frame[[*ITEMS, "age"]].head(3).reset_index().melt("index", None, "item", "answer")
+    scores = fit.scores(glvm.Long(dd.from_pandas(long, 8), "index")).compute().sort_index()
+    np.testing.assert_allclose(scores, fit.scores(frame.head(3)), atol=2e-3)
+
+
+def test_what_was_computed_outlives_the_client(client, frame, tmp_path):
+    with distributed.Client(client.scheduler.address):
+        printed, unused = (model(dd.from_pandas(frame, 2)).fit(**QUIET) for _ in range(2))
+        text = repr(printed)
+    printed.save(tmp_path / "fit.nc")
+    assert repr(printed) == text
+    assert pickle.loads(pickle.dumps(printed)).summary().equals(printed.summary())
+    assert unused.params.equals(printed.params)
+    with pytest.raises(glvm.DataError, match="client has closed"):
+        unused.summary()
 
 
 FAULTS = {

@@ -110,6 +110,20 @@ def test_faults_are_named(wide, message):
         model(glvm.Long(FAULTS[message](melted(wide))))
 
 
+def test_a_column_never_stands_in_for_an_item_of_its_name(wide):
+    long = melted(wide).assign(y0=1)
+    fit, rest = model(glvm.Long(long)).fit(), long[long["item"] != "y0"]
+    scores = fit.scores(glvm.Long(rest))
+    pd.testing.assert_frame_equal(scores, fit.scores(wide.loc[scores.index].drop(columns="y0")))
+    with pytest.raises(glvm.DataError, match="no item 'y0'"):
+        glvm.Model(glvm.Long(rest), glvm.Bernoulli(["y1", "y2", "y0"]))
+
+
+def test_an_item_that_the_model_leaves_out_may_repeat(wide):
+    long = pd.concat([melted(wide), melted(wide).assign(item="comment")])
+    assert len(glvm.Model(glvm.Long(long), glvm.Bernoulli(["y0", "y1", "y2"])).labels) == 6
+
+
 def test_an_item_bank_is_never_pivoted():
     n_rows, n_items, n_answers = 20_000, 1000, 10
     rng = np.random.default_rng(0)

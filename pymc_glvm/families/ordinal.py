@@ -65,7 +65,7 @@ class Ordinal(ThresholdFamily):
             return self.categories
         if (n_values := column.nunique()) > MAX_CATEGORIES:
             raise DataError(
-                f"Item {name!r} has {n_values} distinct values, but Ordinal takes at most "
-                f"{MAX_CATEGORIES}. Leave it out if it is an ID, or choose a continuous family."
+                f"Item {name!r} has at least {n_values} distinct values, but Ordinal takes at "
+                f"most {MAX_CATEGORIES}. Leave it out if it is an ID, or choose a continuous family."
             )
         return coding.find_categories(name, column, self.categories)

@@ -1,6 +1,8 @@
 """Tests of the items, of pairs of items and of the respondents."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import batched
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +38,7 @@ DEPARTURES = {
 }
 """The degrees of a polynomial in the residual and one in the item's location."""
 MOST_PAIRED_ITEMS = 300
+_BATCH = 16
 _LEAST_VARIANCE = 1e-4
 """A quantity starts with a variance near 1. With less than this left, the fit has absorbed it."""
 
@@ -51,14 +54,21 @@ def item_fit(fit: "Fit", items: Any = None, random_seed: Seed = None) -> pd.Data
     chosen = find_items(structure, items)
     with serial_blas(), progress("Item fit", delay=2) as report:
         test = ScoreTest(fit, "test item fit", random_seed, report)
-        rows = [_test_item(test, i) for i in chosen]
+        rows: list[tuple[Any, ...]] = []
+        for batch in batched(chosen, _BATCH):  # One pass over the gradients serves them all.
+            found = [_departures(test, i) for i in batch]
+            ends = np.cumsum([len(names) for names, _ in found])[:-1]
+            projected = test.project(np.vstack([quantities for _, quantities in found]))
+            totals, parts = (np.split(own, ends) for own in projected)
+            rows += map(partial(_test_item, test), batch, found, totals, parts)
     columns = ["n", "statistic", "df", "pvalue", "departure"]
     table = pd.DataFrame(rows, item_index(structure, chosen), columns)
     table.insert(4, "pvalue_holm", adjusted(table["pvalue"].to_numpy(), "holm"))
     return table
 
 
-def _test_item(test: ScoreTest, i: int) -> tuple[int, float, float, float, str | None]:
+def _departures(test: ScoreTest, i: int) -> tuple[list[str], Floats]:
+    """Their names, and each one's posterior mean in each row."""
     item = test.structure.items[i]
     # A binary answer has nothing but its mean.
     degree = 1 if len(item.categories or ()) == 2 else 4
@@ -83,8 +93,13 @@ def _test_item(test: ScoreTest, i: int) -> tuple[int, float, float, float, str |
         products[:, position.present] = position.polynomials(degree)[own - 1] * along[trend]
         return nodes.mean(products)
 
-    quantities = np.hstack(test.map([i], means))
-    totals, parts = test.project(quantities)
+    return names, np.hstack(test.map([i], means))
+
+
+def _test_item(
+    test: ScoreTest, i: int, departures: tuple[list[str], Floats], totals: Floats, parts: Floats
+) -> tuple[int, float, float, float, str | None]:
+    names, quantities = departures
     n = float(test.counts[test.rule.data.y.of_item(i)[0]].sum())
     covariance = (parts * test.shares) @ parts.T
     sizes, axes = np.linalg.eigh(covariance)

@@ -22,7 +22,7 @@ from pymc_glvm.results.rotation import Rotation, Solution
 from pymc_glvm.results.scores import factor_scores
 from pymc_glvm.results.summary import summary_table
 from pymc_glvm.results.trace import Trace
-from pymc_glvm.results.uncertainty import Reflected, Rotated, Uncertainty
+from pymc_glvm.results.uncertainty import Reflected, Rotated, Stored, Uncertainty
 from pymc_glvm.spec import symmetry
 from pymc_glvm.spec.data import Data, Partitioned
 from pymc_glvm.spec.encoding import encode_answers, local
@@ -87,6 +87,8 @@ class Fit(Analysis):
             outcome.mc_errors,
             trace,
         )
+        if isinstance(data, Partitioned):  # The cluster may be gone when these are wanted.
+            fit = replace(fit, withheld=Withheld(fit.n_obs, fit.fingerprint))
         return fit._reflected(symmetry.orientation(structure, outcome.values))
 
     def require_data(self, action: str) -> Data:
@@ -100,8 +102,9 @@ class Fit(Analysis):
     def _answers(self, action: str) -> Data | Partitioned:
         if self.data is None:
             raise DataError(
-                f"This fit was saved with include_data=False, so it cannot {action} for its own "
-                "respondents. Pass data, or load a file that was saved with them."
+                "This fit was saved without its data (with include_data=False, or from a cluster), "
+                f"so it cannot {action} for its own respondents. Pass data, or load a file that "
+                "was saved with them."
             )
         return self.data
 
@@ -298,6 +301,20 @@ class Fit(Analysis):
 
         with progress("Saving", delay=2):
             save(self, path, include_data)
+
+    def _settled(self, include_data: bool) -> Self:
+        """With its costly results computed, and without the engine that computed them."""
+        fit = replace(
+            self, uncertainty=Stored(self.uncertainty.loglik, self.uncertainty.covariance)
+        )
+        if include_data and not isinstance(self.data, Partitioned):
+            return fit
+        history = Trace(self.progress.iterates, self.progress.columns)
+        withheld = Withheld(self.n_obs, self.fingerprint)
+        return replace(fit, data=None, progress=history, withheld=withheld)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self._settled(False) if isinstance(self.data, Partitioned) else self)
 
     def _repr_html_(self) -> str:
         return html.fit_html(self)

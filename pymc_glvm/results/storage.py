@@ -21,10 +21,6 @@ from pymc_glvm.progress import progress
 from pymc_glvm.results.codec import Decoder, Encoder
 from pymc_glvm.results.family_record import FamilySource, family_record, rebuild_family
 from pymc_glvm.results.fit import Fit
-from pymc_glvm.results.record import Withheld
-from pymc_glvm.results.trace import Trace
-from pymc_glvm.results.uncertainty import Stored
-from pymc_glvm.spec.data import Partitioned
 
 FORMAT = "pymc_glvm.Fit"
 VERSION = 2
@@ -37,10 +33,10 @@ def save(fit: Fit, path: str | os.PathLike[str], include_data: bool = True) -> N
         raise IsADirectoryError(f"{str(path)!r} is a folder. Name a file, such as 'fit.nc'.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"The folder {str(path.parent)!r} does not exist. Create it first.")
-    encode, plain = Encoder(), _plain(fit, include_data)
+    encode, plain = Encoder(), fit._settled(include_data)
     content = {"fit": encode(replace(plain, origin=None)), "labels": fit.structure.table.labels}
     if fit.origin is not None:
-        own = vars(_plain(fit.origin, include_data))
+        own = vars(fit.origin._settled(include_data))
         differing = ("values", "shown", "record", "uncertainty", "mc_errors", "progress")
         content["unrotated"] = encode({name: own[name] for name in differing})
     content["families"] = [encode(family_record(family)) for family in encode.families]
@@ -111,15 +107,6 @@ def _is_consistent(fit: Fit, labels: list[str]) -> bool:
             )
         )
     )
-
-
-def _plain(fit: Fit, include_data: bool) -> Fit:
-    """The fit with its costly results computed, and without the engine that computed them."""
-    fit = replace(fit, uncertainty=Stored(fit.uncertainty.loglik, fit.uncertainty.covariance))
-    if include_data and not isinstance(fit.data, Partitioned):
-        return fit
-    history = Trace(fit.progress.iterates, fit.progress.columns)
-    return replace(fit, data=None, progress=history, withheld=Withheld(fit.n_obs, fit.fingerprint))
 
 
 def _digest(arrays: list[np.ndarray]) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from pymc_glvm.errors import ModelError, listing, suggest
+from pymc_glvm.errors import DataError, ModelError, listing, suggest
 from pymc_glvm.families.base import Family, as_names
 from pymc_glvm.spec import expressions, formulas
 from pymc_glvm.spec.formulas import FormulaReader
@@ -47,9 +47,9 @@ def build_structure(
     assigned = _assign_columns(frame, families, members, taken)
 
     # A frame with none of the items holds covariates to simulate from.
-    has_answers = frame is not None and any(column in frame.columns for column in assigned)
+    has_answers = frame is not None and any(column in frame.item_columns for column in assigned)
     if frame is not None and not has_answers and not taken & set(map(str, frame.columns)):
-        frame.require(next(iter(assigned)))
+        frame.require_item(next(iter(assigned)))
     reader = FormulaReader(
         names, frame, weighting.column if weighting.kind == "frequency" else None
     )
@@ -132,6 +132,8 @@ def _assign_columns(
                 pool = [column for columns in members.values() for column in columns]
             elif frame is not None:
                 pool = as_names(frame.item_columns)
+                if not pool:
+                    raise DataError("The data have no answers.")
             else:
                 raise ModelError(f"Without data, name the items: {family.name}(['a', 'b', ...]).")
             columns = [c for c in pool if c not in named and str(c) not in taken]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class DaskTable(Table):
             if isinstance(listed.dtype, pd.CategoricalDtype) and listed.cat.known:
                 order = order.astype(listed.dtype)
             self.item_columns = self.item_columns[np.argsort(pd.factorize(order, sort=True)[0])]
+            self._tables = self._tables.derive(methodcaller("among", self.item_columns))
         self._read = {}
 
     @property
@@ -55,17 +56,12 @@ class DaskTable(Table):
 
     def _by_respondent(self, name: Hashable) -> pd.Series:
         """Not a value for each respondent, but enough of them to tell which occur."""
-        return next(self.item_values([name]))
+        return _joined(self._tables.map(lambda table: _tally(table.column(name))))
 
     def item_values(self, names: Iterable[Hashable]) -> Iterator[pd.Series]:
         names = list(names)
-        for name in names:
-            self.require(name)
-        for tallies in zip(*self._tables.map(partial(_tallies, names)), strict=True):
-            examples, counts = zip(*(tally for tally in tallies if tally), strict=True)
-            column, shares = concat(list(examples)), np.concatenate(counts)
-            repeats = np.ceil(shares * min(1, _REPEATS / max(shares.sum(), 1)))
-            yield column.repeat(repeats.astype(int))
+        found = self._tables.map(lambda table: [*map(_tally, table.item_values(names))])
+        return map(_joined, zip(*found, strict=True))
 
     def subset(self, is_wanted: Callable[[Hashable], bool]) -> None:
         return None
@@ -81,8 +77,16 @@ def _read(long: Long | None, frame: pd.DataFrame) -> Table:
     return Table(frame) if long is None else LongTable(replace(long, data=frame))
 
 
-def _tallies(names: list[Hashable], table: Table) -> list[tuple[pd.Series, np.ndarray] | None]:
-    return [_tally(table.answers(name)[1]) if name in table.columns else None for name in names]
+def _joined(tallies: Iterable[tuple[pd.Series, np.ndarray]]) -> pd.Series:
+    """The values that occur, each about as often as it does within a bounded total."""
+    examples, counts = zip(*tallies, strict=True)
+    examples = tuple(own for own in examples if len(own)) or examples
+    column, shares = concat(list(examples)), np.concatenate(counts)
+    if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
+        # Files that were read apart list their own categories, and pandas would sort them all.
+        is_agreed = all(own.cat.categories.equals(column.cat.categories) for own in examples)
+        column = column if is_agreed else column.astype(object).astype("category")
+    return column.repeat(np.ceil(shares * min(1, _REPEATS / max(shares.sum(), 1))).astype(int))
 
 
 def _tally(column: pd.Series) -> tuple[pd.Series, np.ndarray]:

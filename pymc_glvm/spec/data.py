@@ -28,6 +28,7 @@ class Totals(NamedTuple):
     n_obs: float
     x: Floats
     x_squares: Floats
+    """About each partition's own means."""
 
 
 class Respondents:
@@ -81,7 +82,9 @@ class Respondents:
 
     @property
     def x_sds(self) -> Floats:
-        return np.sqrt(np.maximum(self.totals.x_squares / self.n_obs - self.x_means**2, 0))
+        parts = (own for own in self._partition_totals if own.n_obs)
+        between = sum(own.n_obs * (own.x / own.n_obs - self.x_means) ** 2 for own in parts)
+        return np.sqrt((self.totals.x_squares + between) / self.n_obs)
 
     def split(self, least: int, most: int) -> Parts["Data"]:
         """Chunks of neighbouring rows, which share the partitions' memory."""
@@ -142,6 +145,10 @@ class Data(Respondents):
     def __len__(self) -> int:
         return self.y.shape[1]
 
+    @property
+    def nbytes(self) -> int:
+        return self.y.nbytes + self.x.nbytes
+
     @cached_property
     def answered(self) -> Bools:
         """The rows that count: those with an answer and a positive weight."""
@@ -188,15 +195,15 @@ def _totals(data: Data) -> Totals:
     weights, counted = data.weights, data.weights * data.answered
     return Totals(
         len(data),
-        data.y.nbytes + data.x.nbytes,
+        data.nbytes,
         int(data.y.counts.sum()),
         len(data.y) * len(data),
         float(weights.sum()),
         float(weights @ weights),
         int(data.answered.sum()),
         float(counted.sum()),
-        data.x @ counted,
-        data.x**2 @ counted,
+        x := data.x @ counted,
+        (data.x - x[:, None] / (counted.sum() or 1)) ** 2 @ counted,
     )
 
 

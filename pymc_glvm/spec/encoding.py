@@ -35,7 +35,7 @@ def encode_covariates(structure: Structure, table: Table) -> Data:
 
 def encode_answers(structure: Structure, table: Table) -> Data | Partitioned:
     """A table's answers and covariates. Items that it lacks are missing."""
-    if not any(item.column in table.columns for item in structure.items):
+    if not any(item.column in table.item_columns for item in structure.items):
         raise DataError(
             "The data have none of the model's items "
             f"({listing(item.column for item in structure.items)}). Columns are matched by name."
@@ -51,8 +51,9 @@ def local_answers(structure: Structure, data: Any, action: str) -> Data:
 def local(data: Respondents, action: str) -> Data:
     if not isinstance(data, Data):
         raise DataError(
-            f"Cannot {action} for data on a Dask cluster. Use rows in this process, such as "
-            "frame.sample(frac=0.01).compute(), as data= or in a new model."
+            f"Cannot {action} while the data are on a Dask cluster. That takes rows in this "
+            "process, such as frame.sample(frac=0.01).compute(): build a model on those or, where "
+            "the call has data=, pass them."
         )
     return data
 
@@ -73,7 +74,7 @@ def _encoded(table: Table, function: Any) -> Data | Partitioned:
 def _answers(structure: Structure, table: Table) -> Data:
     data = encode_covariates(structure, table)
     found = [
-        table.answers(i.column) if i.column in table.columns else None for i in structure.items
+        table.answers(i.column) if i.column in table.item_columns else None for i in structure.items
     ]
 
     def column(i: int) -> Column:
@@ -92,11 +93,10 @@ def _weighted_answers(structure: Structure, table: Table) -> Data:
     if weighting.column is not None:
         data = replace(data, weights=_weights(structure, table))
     if weighting.clusters is not None:
-        # A hash numbers a cluster alike in every partition.
-        hashes = pd.util.hash_pandas_object(
-            covariate_column(table, weighting.clusters), index=False
-        )
-        data = replace(data, cluster=hashes.to_numpy().view(np.int64))
+        # A hash numbers a cluster alike in every partition, even if 3 is 3.0 in some.
+        codes, labels = pd.factorize(covariate_column(table, weighting.clusters))
+        hashes = pd.util.hash_array(np.array([repr(coding.plain(v)) for v in labels], object))
+        data = replace(data, cluster=hashes.view(np.int64)[codes])
     return data
 
 

@@ -245,8 +245,9 @@ def find_levels(column: pd.Series) -> tuple[Any, ...]:
     """The values of a grouping column, sorted, or in a categorical's own order."""
     levels = pd.Categorical(column).remove_unused_categories().categories
     if not 2 <= len(levels) <= MAX_LEVELS:
+        count = len(levels) if len(levels) < 2 else f"at least {len(levels)}"
         raise ModelError(
-            f"Column {column.name!r} has {len(levels)} distinct values, but a grouping needs "
+            f"Column {column.name!r} has {count} distinct values, but a grouping needs "
             f"between 2 and {MAX_LEVELS}. Leave it out, or merge its levels."
         )
     return tuple(map(coding.plain, levels))

@@ -31,6 +31,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data.to_pandas()  # It restores a stored index and the order of categories.
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
+        if type(data).__module__.startswith("dask"):
+            raise DataError("This takes a table in this process. Call compute() on the Dask one.")
         raise DataError(
             "The data must be a data frame, an xarray object or a two-dimensional array, not "
             f"{type(data).__name__}. Read a file with pandas first, and collect a lazy frame."

@@ -1,8 +1,9 @@
 """What a model reads its columns from: a table with a row for each respondent, or each answer."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -75,9 +76,14 @@ class Table:
         """A copy of some columns, or None if they must stay where they are."""
         return self.frame.loc[:, [is_wanted(name) for name in self.columns]].copy()
 
-    def require(self, name: Hashable) -> None:
-        if name not in self.columns:
-            raise DataError(f"The data have no column {name!r}.{suggest(name, self.columns)}")
+    def require_item(self, name: Hashable) -> None:
+        if name not in self.item_columns:
+            kind = "column" if self.item_columns.equals(self.columns) else "item"
+            raise DataError(f"The data have no {kind} {name!r}.{suggest(name, self.item_columns)}")
+
+    def among(self, items: pd.Index) -> Self:
+        """As one of several partitions, which have these items between them."""
+        return self
 
 
 class LongTable(Table):
@@ -90,21 +96,17 @@ class LongTable(Table):
         what, self.item_columns = self._key(long.item)
         self._values = frames.column(self.frame, long.answer)
         self._others = self.frame.columns.drop([long.item, long.answer])
-        self.columns = self.item_columns.append(self._others).unique()
 
         given = np.flatnonzero(self._values.notna())
-        keys = what[given] * len(self.index) + self._who[given]
-        order = np.argsort(keys)
-        self._cells, keys = given[order], keys[order]
-        if (twice := self._cells[1:][keys[1:] == keys[:-1]]).size:
-            raise DataError(
-                f"Respondent {plain(self.index[self._who[twice[0]]])!r} answered item "
-                f"{plain(self.item_columns[what[twice[0]]])!r} more than once. Keep one answer, or "
-                "give each occasion an item name of its own."
-            )
-        self._bounds = np.searchsorted(
-            keys, np.arange(len(self.item_columns) + 1) * len(self.index)
-        )
+        cells = given[np.argsort(what[given] * len(self.index) + self._who[given])]
+        ends = np.bincount(what[given], minlength=len(self.item_columns)).cumsum()
+        self._cells = dict(zip(self.item_columns, np.split(cells, ends[:-1]), strict=False))
+        self.columns = self.item_columns.append(self._others).unique()
+
+    def among(self, items: pd.Index) -> Self:
+        other = copy.copy(self)
+        other.item_columns, other.columns = items, items.append(self._others).unique()
+        return other
 
     def _key(self, name: Hashable) -> tuple[Ints, pd.Index]:
         column = frames.column(self.frame, name)
@@ -118,31 +120,27 @@ class LongTable(Table):
             labels = labels.categories[labels.codes]
         return codes.astype(np.int64), labels.rename(name)
 
-    def require(self, name: Hashable) -> None:
-        if name in (self.long.item, self.long.answer) and name not in self.columns:
-            raise DataError(
-                f"Column {name!r} of long data varies within a respondent, so a model cannot name "
-                f"it. Name the items that {self.long.item!r} lists."
-            )
-        if name not in self.columns:
-            raise DataError(
-                f"The data have no item or column {name!r}.{suggest(name, self.columns)}"
-            )
-
     def answers(self, name: Hashable) -> tuple[Rows, pd.Series]:
-        if name not in self.item_columns:
-            return super().answers(name)
-        i = self.item_columns.get_loc(name)
-        cells = self._cells[self._bounds[i] : self._bounds[i + 1]]
+        self.require_item(name)
+        cells = self._cells.get(name, np.empty(0, dtype=int))
         rows, values = self._who[cells], self._values.array.take(cells)
+        if (twice := rows[1:][rows[1:] == rows[:-1]]).size:
+            raise DataError(
+                f"Respondent {plain(self.index[twice[0]])!r} answered item {name!r} more than "
+                "once. Keep one answer, or give each occasion an item name of its own."
+            )
         return rows, pd.Series(values, self.index[rows], name=name).infer_objects()
 
     def _by_respondent(self, name: Hashable) -> pd.Series:
-        self.require(name)
         if name in self.item_columns:
             if name in self._others:
                 raise DataError(f"{name!r} is both an item and a column. Rename one of them.")
             return self.answers(name)[1].reindex(self.index)
+        if name in (self.long.item, self.long.answer):
+            raise DataError(
+                f"Column {name!r} of long data varies within a respondent, so a model cannot name "
+                f"it. Name the items that {self.long.item!r} lists."
+            )
         column = frames.column(self.frame, name)
         codes = pd.factorize(column)[0]
         # A spreadsheet may state a respondent's value in one of their rows only.
@@ -169,7 +167,8 @@ def with_keys_as_columns(frame: Any, long: Long) -> Any:
         raise DataError(f"respondent, item and answer must name three columns, not {roles}.")
     levels = getattr(frame.index, "names", None) or [frame.index.name]
     hidden = [name for name in roles if name in levels and name not in frame.columns]
-    frame = frame.reset_index() if hidden else frame
+    if hidden:
+        frame = frame.reset_index(hidden) if len(levels) > 1 else frame.reset_index()
     for role, name in zip(("respondent", "item", "answer"), roles, strict=True):
         if name not in frame.columns:
             raise DataError(
