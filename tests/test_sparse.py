@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import normal_items, normal_loglik
+from oracles import binary_items, normal_items, normal_loglik
 from regressions import assert_engines_agree
 
 import pymc_glvm as glvm
@@ -117,6 +117,26 @@ def test_all_that_follows_a_fit_is_as_with_a_full_table(frame, monkeypatch, tmp_
     assert full[0] is DenseCells
     for one, other in zip(listed[3:], full[3:], strict=True):
         pd.testing.assert_frame_equal(one, other, atol=0.01)
+
+
+def test_booklets_that_share_no_item_are_fitted_as_they_are_apart():
+    frame = binary_items(1200, np.ones((12, 1)))
+    booklets = frame.iloc[::2, :6], frame.iloc[1::2, 6:]
+    whole, *apart = (
+        glvm.Model(d, glvm.Bernoulli()).fit() for d in (pd.concat(booklets), *booklets)
+    )
+    assert whole.loglik == pytest.approx(sum(fit.loglik for fit in apart), abs=0.01)
+
+
+def test_factors_that_one_respondent_links_are_not_identified():
+    frame = normal_items(800, np.repeat(np.eye(2), 4, axis=0))
+    frame.iloc[1:400, 4:] = frame.iloc[400:, :4] = np.nan
+    frame.iloc[0] = frame.mean()
+    model = glvm.Model(
+        frame, glvm.Normal(), factors={"f": frame.columns[:4], "g": frame.columns[4:]}
+    )
+    with pytest.warns(glvm.ConvergenceWarning):
+        assert not model.fit().converged
 
 
 def test_a_file_whose_cells_point_outside_is_refused(frame, tmp_path):

@@ -26,6 +26,7 @@ from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
+from pymc_glvm.posterior.modes import find_modes
 from pymc_glvm.progress import progress
 from pymc_glvm.spec import simulation
 from pymc_glvm.spec.data import Data
@@ -69,13 +70,15 @@ def factor_draws(
     """
     problem, step = Problem(structure), LatentLangevin.detached(structure, rng)
     centre = Conditional(problem, values.mean(axis=0), data)
-    frame = laplace(centre)
+    frame, has_rivals = (found := find_modes(centre)).main, len(found.rows) > 0
     state = frame.modes.copy()
     step.draw(centre, state, Schedule(100, 1))
     step.tune = False
     for row in _counting("Scores", values, progressbar):
         conditional = Conditional(problem, row, data)
-        if structure.curved_factors:  # One normal approximation cannot stand for two modes.
+        if (
+            structure.curved_factors or has_rivals
+        ):  # One normal approximation cannot stand for two modes.
             state = _resampled(Importance(problem, data, row, 4 * _NODES, rng), row, rng)
         else:  # Keeping the state's standardised value is exact for a normal conditional.
             standard = np.einsum("jkn,jn->nk", frame.roots, state - frame.modes)

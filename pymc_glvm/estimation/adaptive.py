@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_glvm.arrays import Floats
+from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import (
     LOGLIK_TOLERANCE,
@@ -33,7 +33,8 @@ from pymc_glvm.estimation.standard_nodes import (
 from pymc_glvm.kernels.random import new_key
 from pymc_glvm.kernels.tables import NEGLIGIBLE
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.posterior.laplace import laplace
+from pymc_glvm.posterior.laplace import Laplace
+from pymc_glvm.posterior.modes import Modes, find_modes, log_densities
 from pymc_glvm.spec.data import Data, Respondents
 
 ORDERS = (5, 7, 9, 11, 15, 19, 25, 33, 45, 61, 81)
@@ -45,6 +46,8 @@ class Frames(NamedTuple):
     centres: Floats
     """Respondents by factors."""
     scales: Floats
+    modes: Modes | None = None
+    """If some have a second."""
 
 
 class AdaptivePart(Part):
@@ -60,7 +63,7 @@ class AdaptivePart(Part):
         structure = self.problem.structure
         if isinstance(standard, Sobol) and not structure.curved_factors:
             if self._shapes is None and standard.n_nodes >= least_to_shape(structure.n_factors):
-                self._shapes = fitted_shapes(self.given(self._placed_at), self.frames)
+                self._shapes = fitted_shapes(self.given(self._placed_at), self.frames[:2])
             standard = standard._replace(shapes=self._shapes)
         self.standard = standard
 
@@ -90,28 +93,64 @@ class AdaptivePart(Part):
 
 def _frames(conditional: Conditional, near: Frames | None = None) -> Frames:
     curved = list(conditional.model.structure.curved_factors)
-    modes, roots = laplace(conditional, None if near is None or curved else near.centres.T)
-    frames = Frames(modes.T, np.linalg.inv(roots.transpose(2, 1, 0)))
-    return _cover_all_modes(conditional, frames, curved) if curved else frames
+    found = find_modes(conditional, None if near is None or curved else near.centres.T)
+    frames = _frames_of(found.main)
+    if curved:
+        return _cover_all_modes(conditional, frames, curved)
+    return frames._replace(modes=found) if len(found.rows) else frames
+
+
+def _frames_of(fitted: Laplace) -> Frames:
+    return Frames(fitted.modes.T, np.linalg.inv(fitted.roots.transpose(2, 1, 0)))
 
 
 def _weighted(
     conditional: Conditional, frames: Frames, standard: Standard
 ) -> Iterator[tuple[range, Floats, Floats]]:
     n, q = frames.centres.shape
-    n_nodes = standard.size(q)
-    size = max(1, BLOCK // n_nodes)
+    size = max(1, BLOCK // standard.size(q))
     for first in range(0, n, size):
-        rows = range(first, min(first + size, n))
-        centres, scales = (part[rows.start : rows.stop] for part in frames)
-        u, log_weights = standard(q, rows)
-        z: Floats = np.empty((q, len(rows), n_nodes))
-        np.matmul(scales, u, out=z.transpose(1, 0, 2))
-        z += centres.T[:, :, None]
-        z = z.reshape(q, -1)
-        logp = conditional.logp(z, np.arange(rows.start, rows.stop).repeat(n_nodes))
-        log_volumes = np.linalg.slogdet(scales)[1][:, None]
-        yield rows, z, logp.reshape(len(rows), -1) + log_weights + log_volumes
+        span = range(first, min(first + size, n))
+        own = Frames(frames.centres[first : span.stop], frames.scales[first : span.stop])
+        z, terms = _integrand(conditional, own, np.arange(first, span.stop), *standard(q, span))
+        if frames.modes is not None:
+            z, terms = _with_rivals(conditional, frames.modes, standard, span, z, terms)
+        yield span, z.reshape(q, -1), terms
+
+
+def _integrand(
+    conditional: Conditional, frames: Frames, rows: Ints, u: Floats, log_weights: Floats
+) -> tuple[Floats, Floats]:
+    """Factors by respondents by nodes, and the log of each node's term."""
+    z: Floats = np.empty((u.shape[-2], len(rows), u.shape[-1]))
+    np.matmul(frames.scales, u, out=z.transpose(1, 0, 2))
+    z += frames.centres.T[:, :, None]
+    logp = conditional.logp(z.reshape(len(z), -1), rows.repeat(u.shape[-1]))
+    log_volumes = np.linalg.slogdet(frames.scales)[1][:, None]
+    return z, logp.reshape(len(rows), -1) + log_weights + log_volumes
+
+
+def _with_rivals(
+    conditional: Conditional,
+    modes: Modes,
+    standard: Standard,
+    span: range,
+    z: Floats,
+    terms: Floats,
+) -> tuple[Floats, Floats]:
+    """A second mode gets as many nodes again, and the two share each point by their densities."""
+    at = np.arange(*np.searchsorted(modes.rows, [span.start, span.stop]))
+    if not len(at):
+        return z, terms
+    pair, rows = modes.pairs(at), modes.rows[at]
+    nodes = standard.for_rivals()(len(z), range(at[0], at[-1] + 1))
+    own, both_z = rows - span.start, np.stack([z, z], axis=2)
+    both = np.stack([terms, np.full_like(terms, -np.inf)], axis=1)
+    both_z[:, own, 1], both[own, 1] = _integrand(conditional, _frames_of(pair[1]), rows, *nodes)
+    for k in range(2):
+        densities = log_densities(pair, both_z[:, own, k])
+        both[own, k] += densities[k] - np.logaddexp(*densities)
+    return both_z, both.reshape(len(terms), -1)
 
 
 def normalise(terms: Floats) -> tuple[Floats, Floats]:

@@ -65,33 +65,25 @@ class Averager:
         ends = np.cumsum(self.draws)
         first = min(int(np.searchsorted(ends, _DISCARDED * ends[-1], "right")), len(ends) // 2)
         draws = np.array(self.draws[first:], dtype=float)
-        batch = np.unique(
-            (
-                (np.cumsum(draws) - draws / 2)
-                * min(_BATCHES, max(2, len(draws) // 2))
-                / draws.sum()
-            ).astype(int),
-            return_index=True,
-        )[1]
-        sizes = np.add.reduceat(draws, batch)
-        points, gradients = (
-            np.add.reduceat(draws[:, None] * rows[first:], batch) / sizes[:, None]
-            for rows in (self.points, self.gradients)
-        )
-        targets, shares = points + gradients @ covariance, sizes / sizes.sum()
-        centre, target = shares @ points, shares @ targets
-        errors = (targets - target) * np.sqrt(shares / max(len(sizes) - 1, 1))[:, None]
+        points, gradients = np.array(self.points[first:]), np.array(self.gradients[first:])
+        targets = points + gradients @ covariance
+        centre, target = (draws @ rows / draws.sum() for rows in (points, targets))
+        errors = _batch_errors(targets - target, draws, min(_BATCHES, max(2, len(draws) // 2)))
 
         def loss(deviations: Floats) -> float:
             return float(0.5 * ((deviations @ information) * deviations).sum())
 
+        half = len(draws) // 2
+        late = draws[half:] @ targets[half:] / draws[half:].sum()
+        limit = 2 * max(loss(errors), 0.1 * EXPECTED_LOSS)
+        drifting = loss(late - target) > limit or loss(target - centre) > EXPECTED_LOSS / 2
+        # Slow chains tie neighbouring batches together. Three long ones show by how much, and
+        # pooling over the parameters makes up for their being so few.
+        long = _batch_errors(targets - target, draws, 3)
+        errors *= np.sqrt(np.clip(loss(long) / (loss(errors) or 1.0), 1, 4))
         worst = ((errors**2).sum(axis=0) / np.diag(covariance)).max()
         # The margin allows for the rough standard errors that the rule works with.
         shortfall = max(worst / (0.85 * MCSE_SHARE) ** 2, loss(errors) / EXPECTED_LOSS)
-        half = len(sizes) // 2
-        late = shares[half:] @ targets[half:] / shares[half:].sum()
-        limit = 2 * max(loss(errors), 0.1 * EXPECTED_LOSS)
-        drifting = loss(late - target) > limit or loss(target - centre) > EXPECTED_LOSS / 2
         return Average(
             centre,
             target,
@@ -100,3 +92,12 @@ class Averager:
             shortfall,
             drifting or len(draws) < _LEAST_ITERATIONS,
         )
+
+
+def _batch_errors(deviations: Floats, draws: Floats, count: int) -> Floats:
+    """`Average.errors`, from about `count` batches."""
+    places = ((np.cumsum(draws) - draws / 2) * count / draws.sum()).astype(int)
+    starts = np.unique(places, return_index=True)[1]
+    sizes = np.add.reduceat(draws, starts)
+    totals = np.add.reduceat(draws[:, None] * deviations, starts)
+    return totals / np.sqrt(sizes * draws.sum() * max(len(sizes) - 1, 1))[:, None]

@@ -15,13 +15,15 @@ from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.kernels.triangles import solve_lower, solve_upper
 from pymc_glvm.parallel import added
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.posterior.laplace import laplace
+from pymc_glvm.posterior.modes import find_modes
 from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.steps import MengSchillingGibbs
 from pymc_glvm.steps.base import LatentStep
 
 _POINTS = 32_768
 _NUDGE = 1e-5
+_DRAWS_PER_HOP = 4
+_LOST = 25.0
 
 
 class Request(NamedTuple):
@@ -58,13 +60,13 @@ class Chains:
     def _start(self, conditional: Conditional) -> None:
         self.step = type(self.step).detached(self.problem.structure, self.step.rng)
         self._centre(conditional, None)
-        self.state = self.geometry.modes.copy()
+        self.state = self._modes.copy()
         self.step.draw(conditional, self.state, Schedule(burn=5, draws=0))
 
     def _centre(self, conditional: Conditional, near: Floats | None) -> None:
-        self.geometry = laplace(conditional, near, tolerance=0.03)
+        self.geometry = find_modes(conditional, near, tolerance=0.03)
         self.step.adopt(self.geometry)
-        self._centred_at, self._modes = conditional.values, self.geometry.modes
+        self._centred_at, self._modes = conditional.values, self.geometry.main.modes
         self._at_modes: Sums | None = None
 
     def run(self, request: Request) -> tuple[Sums, ...]:
@@ -76,9 +78,15 @@ class Chains:
         if request.restart:
             self._start(conditional)
         elif request.recentre:
-            self._centre(conditional, self._modes)
+            self._centre(conditional, before := self._modes)
+            # A chain cannot leave a mode that has dwindled away.
+            is_lost = self.geometry.main.distances(before[:, :, None])[:, 0] > _LOST
+            is_lost[self.geometry.rows] = False
+            self.state[:, is_lost] = self._modes[:, is_lost]
         self.step.tune = request.tune
         batch, parts = max(1, _POINTS // len(data)), []
+        if len(self.geometry.rows):  # The step hops between modes once for each batch.
+            batch = min(batch, _DRAWS_PER_HOP)
         slope = np.zeros_like(self.state) if request.control else None
         for done in range(0, schedule.draws, batch):
             draws = min(batch, schedule.draws - done)
@@ -125,7 +133,8 @@ class Chains:
         mode. So the sums' derivative along that step, at a fixed point, adds no bias and cancels
         the part of their noise that is linear in the factors, which is usually most of it.
         """
-        data, (modes, roots) = self.data, self.geometry
+        data, (modes, roots) = self.data, self.geometry.main
+        slope[:, self.geometry.rows] = 0.0  # In the other mode it would be nothing but noise.
         solve_lower(roots, slope, len(data))
         solve_upper(roots, slope, len(data))
         conditional, rows = Conditional(self.problem, self._centred_at, data), np.arange(len(data))

@@ -1,6 +1,7 @@
 """Name the estimates that the data cannot determine."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -10,13 +11,14 @@ from pymc_glvm.errors import listing
 from pymc_glvm.estimation.information import Information
 from pymc_glvm.estimation.linalg import relative_spectrum, trusted_inverse
 from pymc_glvm.spec import symmetry
+from pymc_glvm.spec.cells import as_array
 from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.spec.terms import INTERCEPT
 
 _FLAT, _FLAT_IF_TOO_MANY = 1e-4, 0.02
-_LEAST_TRIPLES = 20
+_LEAST_LINKS = 20
 
 
 def is_plainly_identified(structure: Structure, data: Respondents) -> bool:
@@ -25,12 +27,8 @@ def is_plainly_identified(structure: Structure, data: Respondents) -> bool:
     if structure.curved_factors or (has_covariates and structure.mean_terms):
         return False
     on_mu = structure.loading_positions() >= 0
-    if data.present_share < 0.7:
-        # With items that are seldom seen together, only the simplest designs are safe.
-        if structure.mean_terms or (on_mu.sum(axis=1) != 1).any():
-            return False
-        if data.partitions.total(partial(_seen_in_threes, on_mu)).min() < _LEAST_TRIPLES:
-            return False
+    if data.present_share < 0.7 and not _is_well_linked(structure, data, on_mu):
+        return False
     if not data.spread(5000).partitions.total(partial(_seen_together, on_mu)).all():
         return False
     if structure.exploratory and not structure.fixed and not structure.equal:
@@ -39,10 +37,24 @@ def is_plainly_identified(structure: Structure, data: Respondents) -> bool:
     return bool((on_mu[on_mu.sum(axis=1) == 1].sum(axis=0) >= 3).all())
 
 
-def _seen_in_threes(loads: Bools, data: Data) -> Floats:
-    """For each item, how many answered it and two more of its factor."""
+def _is_well_linked(structure: Structure, data: Respondents, loads: Bools) -> bool:
+    """Where few items are seen together, only the simplest designs are safe."""
+    if structure.mean_terms or structure.shape_factors or (loads.sum(axis=1) != 1).any():
+        return False
+    sample = data.spread(int(1e6 / (data.present_share * len(loads))))
+    triples, items, factors = sample.partitions.total(partial(_links, loads))
+    n_parts = connected_components((as_array(items) > 0) & (loads @ loads.T), directed=False)[0]
+    return bool(
+        n_parts == structure.n_factors and min(triples.min(), factors.min()) >= _LEAST_LINKS
+    )
+
+
+def _links(loads: Bools, data: Data) -> tuple[Floats, Any, Floats]:
+    """How many answered each item and two more of its factor; each two items; and three items of
+    each of two factors."""
     present = data.y.present
-    return (present @ (1.0 * loads.T @ present >= 3).T)[loads]
+    threes = 1.0 * (1.0 * loads.T @ present >= 3)
+    return (present @ threes.T)[loads], present @ present.T, threes @ threes.T
 
 
 def _seen_together(loads: Bools, data: Data) -> Floats:

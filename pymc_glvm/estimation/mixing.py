@@ -11,7 +11,7 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.parallel import map_parts
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.posterior.laplace import laplace
+from pymc_glvm.posterior.modes import find_modes
 from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.steps.base import Draws, LatentStep
 
@@ -72,7 +72,7 @@ def _watch(
             Conditional(problem, values, sample),
             step.detached(problem.structure, stream),
         )
-        state = laplace(conditional).modes
+        state = find_modes(conditional).main.modes
         for _ in range(3):
             sampler.draw(conditional, state, Schedule(burn=20, draws=0))
         sampler.tune = False

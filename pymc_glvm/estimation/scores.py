@@ -52,7 +52,8 @@ class Scorer:
         """Run over the items, and return the scores that are not theirs."""
         conditional, found = self.conditional, [np.empty((0, len(rows)))]
         slope = -conditional.deviations(z, rows)[1] if len(self.moves) else out.slope
-        conditional.add_items(z, rows, out._replace(slope=slope), weights)
+        if slope.size or any(own.size for own in out):
+            conditional.add_items(z, rows, out._replace(slope=slope), weights)
         if len(self.problem.prior.free):
             found.append(self.problem.prior.scores(conditional, z, rows, self._along))
         if len(self.moves):

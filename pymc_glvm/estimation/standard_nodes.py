@@ -30,6 +30,9 @@ class Hermite(NamedTuple):
     def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
         return _hermite(self.order, n_factors)
 
+    def for_rivals(self) -> "Hermite":
+        return self
+
 
 @cache
 def _hermite(order: int, n_factors: int) -> tuple[Floats, Floats]:
@@ -81,6 +84,10 @@ class Sobol(NamedTuple):
         points = _sobol(n_factors, half)
         importance_nodes(points, self.key, rows.start, shapes, *found, np.empty((2, half)))
         return found
+
+    def for_rivals(self) -> "Sobol":
+        """Independent nodes, for second modes."""
+        return Sobol(self.n_nodes, self.key ^ 1)
 
 
 def least_to_shape(n_factors: int) -> int:

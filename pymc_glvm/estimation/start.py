@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse.csgraph import connected_components
 from scipy.special import ndtri
 
-from pymc_glvm.arrays import Bools, Floats
+from pymc_glvm.arrays import Bools, Floats, Ints
 from pymc_glvm.errors import ModelError
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.stride import location_units
@@ -98,12 +99,14 @@ def _factor_analysis(
     loadings, corr = np.zeros((n_items, q)), np.eye(q)
     residual = target + np.diag(np.abs(target).max(axis=1))
     for k in np.argsort(-pattern.sum(axis=0), kind="stable"):
-        if (rows := np.flatnonzero(pattern[:, k])).size:
+        # One eigenvector would leave all but one of several unlinked booklets at a saddle.
+        for rows in _linked(np.flatnonzero(pattern[:, k]), weights):
             size, axis = linalg.eigh(
                 residual[np.ix_(rows, rows)], subset_by_index=[len(rows) - 1] * 2
             )
-            loadings[rows, k] = axis[:, 0] * np.sqrt(max(size[0], 0.02 * len(rows)))
-            residual -= np.outer(loadings[:, k], loadings[:, k])
+            length = np.sqrt(max(size[0], 0.02 * len(rows)))
+            loadings[rows, k] = axis[:, 0] * np.copysign(length, axis.sum())
+        residual -= np.outer(loadings[:, k], loadings[:, k])
 
     at, upper = structure.table.of_kind("corr"), np.triu_indices(q, 1)
     is_free = np.zeros((q, q), dtype=bool)
@@ -125,6 +128,15 @@ def _factor_analysis(
         loadings = 0.5 * (loadings + np.linalg.solve(gram, moments[:, :, None])[:, :, 0])
         loadings = _tempered(loadings, corr)
     return loadings * np.where(loadings.sum(axis=0) < 0, -1, 1), corr
+
+
+def _linked(rows: Ints, weights: Floats) -> list[Ints]:
+    """These items, in sets that no respondent joins."""
+    links = weights[np.ix_(rows, rows)] > 0
+    if links.sum() >= len(rows) * (len(rows) - 1):
+        return [rows] if len(rows) else []
+    count, labels = connected_components(links, directed=False)
+    return [rows[labels == k] for k in range(count)]
 
 
 def _scattered(

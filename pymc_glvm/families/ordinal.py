@@ -66,6 +66,7 @@ class Ordinal(ThresholdFamily):
         if (n_values := column.nunique()) > MAX_CATEGORIES:
             raise DataError(
                 f"Item {name!r} has at least {n_values} distinct values, but Ordinal takes at "
-                f"most {MAX_CATEGORIES}. Leave it out if it is an ID, or choose a continuous family."
+                f"most {MAX_CATEGORIES}. Leave it out if it is an ID, or choose a continuous "
+                "family."
             )
         return coding.find_categories(name, column, self.categories)

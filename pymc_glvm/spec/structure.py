@@ -145,6 +145,12 @@ class Structure:
         return tuple(sorted({factor for term in curved for factor in term.factors}))
 
     @cached_property
+    def shape_factors(self) -> tuple[int, ...]:
+        """The factors that move a scale or shape, which can do so too."""
+        others = (terms for i in self.items for name, terms in i.predictors.items() if name != "mu")
+        return tuple(sorted({k for terms in others for term in terms for k in term.factors}))
+
+    @cached_property
     def _positions(self) -> dict[tuple[int, str], Ints]:
         found = defaultdict(list)
         for at, entry in enumerate(self.table.entries):

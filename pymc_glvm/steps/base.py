@@ -11,7 +11,7 @@ from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.errors import ModelError
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.posterior.laplace import Laplace
+from pymc_glvm.posterior.modes import Modes
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.steps.binding import Binding
 
@@ -69,7 +69,7 @@ class LatentStep(BlockedStep):
         super().setup_chain(rng, tune, draws)
         self.tune = True
 
-    def adopt(self, geometry: Laplace) -> None:
+    def adopt(self, geometry: Modes) -> None:
         """Use the caller's normal approximation of the posteriors, if the step needs one."""
 
     def draw(self, conditional: Conditional, state: Floats, schedule: Schedule) -> Draws:

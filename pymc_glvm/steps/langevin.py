@@ -10,7 +10,7 @@ from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.kernels.langevin import Record, Scratch, Tuning, langevin_sweeps
 from pymc_glvm.kernels.random import new_key
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.posterior.laplace import Laplace, laplace
+from pymc_glvm.posterior.modes import Modes, find_modes, hop
 from pymc_glvm.steps.base import Draws, LatentStep
 
 
@@ -38,28 +38,31 @@ class LatentLangevin(LatentStep):
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         super().setup_chain(rng, tune, draws)
-        self._geometry: Laplace | None = None
+        self._geometry: Modes | None = None
         self._step_sizes = np.empty(0)
         self._tuned_sweeps = self._next_geometry = 0
 
-    def adopt(self, geometry: Laplace) -> None:
+    def adopt(self, geometry: Modes) -> None:
         if self._geometry is None:
-            self._step_sizes = np.ones(geometry.modes.shape[1])
+            self._step_sizes = np.ones(geometry.main.modes.shape[1])
         self._geometry, self._next_geometry = geometry, sys.maxsize
 
     def draw(self, conditional: Conditional, state: Floats, schedule: Schedule) -> Draws:
         q, n = state.shape
         if self._geometry is None:
-            self._geometry, self._step_sizes = laplace(conditional), np.ones(n)
+            self._geometry, self._step_sizes = find_modes(conditional), np.ones(n)
             self._next_geometry = 10
         elif self.tune and self._tuned_sweeps >= self._next_geometry:
-            self._geometry = laplace(conditional, self._geometry.modes)
+            self._geometry = find_modes(conditional, self._geometry.main.modes)
             self._next_geometry = 10 + self._tuned_sweeps * 3 // 2
         rate = 2.0 / np.sqrt(4 + self._tuned_sweeps) if self.tune else 0.0
         self._tuned_sweeps += (schedule.burn + schedule.draws * schedule.thin) * self.tune
 
         jumps = np.array(conditional.model.structure.curved_factors, dtype=np.int64)
-        tuning = Tuning(self._geometry.roots, self._step_sizes, rate, jumps)
+        if len(self._geometry.rows):
+            hop(conditional, self._geometry, state, self.rng)
+            jumps = np.union1d(jumps, self._geometry.rough_factors)
+        tuning = Tuning(self._geometry.main.roots, self._step_sizes, rate, jumps)
         record = Record(np.empty((q, schedule.draws, n)), *np.zeros((2, schedule.draws)))
         langevin_sweeps(
             conditional.model.layout,

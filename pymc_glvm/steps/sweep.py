@@ -12,7 +12,7 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.graph.priors import Priors
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.posterior.laplace import laplace
+from pymc_glvm.posterior.modes import find_modes
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.symmetry import factor_vectors
 from pymc_glvm.steps.base import LatentStep
@@ -74,7 +74,7 @@ class FactorModelSweeps(BlockedStep):
         self._items = ItemMetropolis(self.problem, self.data, self.priors)
         self._factors = FactorMove(self.problem, self.priors)
         conditional = self._conditional(theta)
-        self._z = laplace(conditional).modes
+        self._z = find_modes(conditional).main.modes
         self._latent.draw(conditional, self._z, Schedule(4, 1))
         self._home = theta, self._z.copy()
         self._items.observe(conditional, self._z, 1.0)
