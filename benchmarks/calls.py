@@ -6,6 +6,7 @@ counts three times. A small model goes first, to load the kernels and libraries.
 """
 
 import argparse
+import gc
 import io
 import tempfile
 import time
@@ -19,22 +20,18 @@ import pymc_glvm as glvm
 
 MODELS = {name: WORKLOADS[name].model for name in WORKLOADS if name != "sim4-probit"}
 MODELS["ordinal"] = lambda: stated(*simulated(100_000, 50, 5, 5))
+FILE = Path(tempfile.mkdtemp(), "fit.nc")
 
 
 def drawn(plot, *arguments):
     def call(model, fit):
-        items = (
-            {} if plot in SMALL_PLOTS else {"items": [i.column for i in fit.structure.items[:6]]}
-        )
-        figure = plot(fit, *(make(fit) for make in arguments), **items)
+        figure = plot(fit, *(make(fit) for make in arguments))
         figure.savefig(io.BytesIO())
         plt.close(figure)
 
     return call
 
 
-SMALL_PLOTS = (glvm.plot_scores, glvm.plot_diagnostics, glvm.plot_loadings, glvm.plot_paths)
-FILE = Path(tempfile.mkdtemp(), "fit.nc")
 CALLS = {
     "`loglik`": lambda model, fit: fit.loglik,
     "Standard errors": lambda model, fit: fit.summary(),
@@ -57,6 +54,7 @@ CALLS = {
 
 
 def timed(function, *arguments):
+    gc.collect()  # Or a call would pay for the figures before it.
     began = time.perf_counter()
     return function(*arguments), time.perf_counter() - began
 

@@ -102,32 +102,61 @@ def sim(number, n_factors, link="logit"):
     return stated(read(f"an_bentler_sim{number}"), glvm.Bernoulli(link=link), n_factors)
 
 
-MHRM = {"method": "MHRM"}
-COARSE = [{}, *({"quadpts": n, "TOL": tol} for n, tol in ((15, 1e-3), (31, 1e-2), (41, 1e-2)))]
-SQUAREM = [{}, *({"accelerate": "squarem", "n_quadpts": n, "tol": 1e-2} for n in (21, 41, 61))]
+def explored(*shape):
+    frame, family, factors = simulated(*shape)
+    return stated(frame, family, len(factors))
+
+
+def coarse(*pairs):
+    """R mirt's defaults, and then fewer nodes with looser tolerances."""
+    return [{}, *({"quadpts": n, "TOL": tol} for n, tol in pairs)]
+
+
+def squarem(*pairs):
+    """The same for Python mirt."""
+    return [{}, *({"accelerate": "squarem", "n_quadpts": n, "tol": tol} for n, tol in pairs)]
+
+
+MHRM, PYTHON_MHRM = {"method": "MHRM"}, {"estimation": "MHRM"}
+QMCEM = {"method": "QMCEM", "quadpts": 2000, "TOL": 3e-3}
+TWO_FACTORS = coarse((11, 3e-3), (13, 3e-3), (15, 5e-3), (15, 1e-2)), squarem((15, 0.1), (21, 0.01))
 WORKLOADS = {
     "small": Workload(
         "`lsat7`, 1,000 × 5",
         lambda: stated(read("lsat7"), glvm.Bernoulli(), 1),
-        COARSE[:2],
-        SQUAREM[:2],
+        coarse((15, 1e-3), (11, 1e-2)),
+        squarem((11, 0.1)),
     ),
     "long": Workload(
         "Simulated, 100,000 × 60",
         lambda: stated(*simulated(100_000, 60)),
-        [{}, COARSE[3]],
-        SQUAREM[::3],
+        coarse((41, 1e-3)),
+        squarem((41, 0.1), (51, 0.1), (61, 1)),
     ),
-    "wide": Workload("Simulated, 1,000 × 300", lambda: stated(*simulated(1000, 300)), [{}], [{}]),
+    "graded": Workload(
+        "Simulated, 50,000 × 30, ordinal",
+        lambda: stated(*simulated(50_000, 30, 1, 5)),
+        coarse((41, 1e-3), (41, 3e-3)),
+        squarem((51, 0.1)),
+    ),
+    "wide": Workload(
+        "Simulated, 1,000 × 300",
+        lambda: stated(*simulated(1000, 300)),
+        coarse((61, 1e-3)),
+        squarem((101, 0.1)),
+    ),
     "sparse": Workload(
         "Simulated, 10,000 × 150, 90% missing",
         lambda: stated(*simulated(10_000, 150, present=0.1)),
-        [{}, COARSE[2]],
-        SQUAREM[:2],
+        coarse((15, 1e-2)),
+        squarem((15, 1)),
     ),
-    "sim2": Workload("`an_bentler_sim2`, 2 factors", lambda: sim(2, 2), COARSE[:3], SQUAREM[:2]),
+    "sim2": Workload("`an_bentler_sim2`, 2 factors", lambda: sim(2, 2), *TWO_FACTORS),
+    "two": Workload(
+        "Simulated, 2,000 × 30, 2 factors", lambda: explored(2000, 30, 2), *TWO_FACTORS
+    ),
     "sim4": Workload(
-        "`an_bentler_sim4`, 5 factors", lambda: sim(4, 5), [MHRM], [{"estimation": "MHRM"}]
+        "`an_bentler_sim4`, 5 factors", lambda: sim(4, 5), [MHRM, QMCEM], [PYTHON_MHRM]
     ),
     "sim4-probit": Workload(
         "The same, as probit, without the log-likelihood",
@@ -138,11 +167,14 @@ WORKLOADS = {
         "params",
         lambda: sim(4, 5),
     ),
+    "five": Workload(
+        "Simulated, 2,000 × 40, 5 factors", lambda: explored(2000, 40, 5), [MHRM], [PYTHON_MHRM]
+    ),
     "bfi": Workload(
         "`bfi`, ordinal, 5 factors",
         lambda: stated(read("bfi"), glvm.Ordinal(), 5),
         [MHRM],
-        [{"estimation": "MHRM"}],
+        [PYTHON_MHRM],
     ),
     "ten": Workload("`ten_factor`, 10 factors", ten_factors, [MHRM]),
     "anes": Workload(

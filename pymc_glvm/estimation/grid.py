@@ -36,6 +36,8 @@ from pymc_glvm.spec.structure import Structure
 
 MAX_NODES = 400_000
 _TABLE_CELLS = 8_000_000
+_LEAST_PAIRS = 500_000
+"""Of a respondent and a node, in a part."""
 _FINEST = 30
 
 
@@ -66,7 +68,7 @@ class GridPart(Part):
     def __init__(self, subgrids: Subgrids, distinct: Distinct) -> None:
         self.problem, self.data, self.distinct = distinct.problem, distinct.data, distinct
         self._nodes, self._n_nodes = subgrids.full, subgrids.n_nodes
-        self._n_cells = subgrids.cells(distinct)
+        self._n_cells, self._last = subgrids.cells(distinct), (np.empty(0), np.empty(0))
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
         starts, sizes = np.cumsum(cells) - cells, subgrids.sizes[block]
         rows, nodes = np.cumsum(distinct.lengths), np.cumsum(subgrids.sizes)[block]
@@ -128,6 +130,8 @@ class GridPart(Part):
         return loglik
 
     def row_loglik(self, values: Floats) -> Floats:
+        if np.array_equal(values, (last := self._last)[0]):  # A check follows a step.
+            return last[1]
         table, _ = self._log_table(self.given(values))
         return self._posterior(table, range(len(self.data)), np.empty(0), np.empty((0, 0)))
 
@@ -136,6 +140,7 @@ class GridPart(Part):
         table, prior = self._log_table(conditional)
         counts, out = aligned_zeros(len(table)), self.problem.empty_outputs(order)
         loglik = self._posterior(table, range(len(self.data)), counts, np.empty((0, 0)))
+        self._last = values.copy(), loglik
         self._over_bundles(counts, True)
         self._over_tables(conditional, counts, out)
         moments = self._moments(conditional, counts[-prior.size :], prior)
@@ -168,9 +173,16 @@ class GridPart(Part):
             yield Nodes(first + rows, self._nodes.take(columns, axis=1), weights, loglik)
 
 
+def _are_categorical(problem: Problem) -> bool:
+    structure = problem.structure
+    return not structure.covariates and all(item.categories for item in structure.items)
+
+
 def _split(problem: Problem, subgrids: Subgrids, data: Data) -> list[Distinct]:
     # Each part evaluates its own tables, so parts are as large as threads and memory allow.
-    least, most = min(max(len(data) // 2, 100_000 // subgrids.sizes[-1]), 4000), 100_000
+    # Below some size, a second thread costs more than it saves.
+    worthwhile = _LEAST_PAIRS // subgrids.sizes[-1] // (1 if _are_categorical(problem) else 5)
+    least, most = max(min(len(data) // 2, 4000), worthwhile), 100_000
     while True:
         parts = map_parts(partial(Distinct, problem), data.chunks(least, most))
         excess = max(map(subgrids.cells, parts)) / _TABLE_CELLS

@@ -160,7 +160,7 @@ def add_at(target: Floats, places: Ints, scale: float, a: Floats, b: Floats, siz
 
 
 @inner
-def _gather(target: Floats, source: Floats, places: Ints) -> None:
+def gather(target: Floats, source: Floats, places: Ints) -> None:
     for j in range(len(places)):
         target[j] = source[np.uint64(places[j])]
 
@@ -236,7 +236,7 @@ def load_answers(
     """Load the tile's `k`th item. Returns its number, how many points it gets, and their places."""
     listing = space.listing
     if not y.pointers.size:
-        _gather(space.work[0], y.values[k * y.stride :], rows)
+        gather(space.work[0], y.values[k * y.stride :], rows)
         return k, len(rows), listing.places[:0]
     i, first, last = listing.items[k], listing.bounds[k], listing.bounds[k + 1]
     item, places = layout.items[i], listing.places[first:last]
@@ -248,7 +248,7 @@ def load_answers(
         else:
             row = layout.partials[item.partials[0] + at - n_slots].row
         if row > 0:
-            _gather(space.basis[row], space.tile_basis[row], places)
+            gather(space.basis[row], space.tile_basis[row], places)
     return i, len(places), places
 
 
@@ -383,7 +383,7 @@ def over_points(
             if out.slope.size:
                 _add_factor_derivatives(layout, coef, i, start, size, places, out, space)
             if out.gradient.size:
-                _gather(space.spare[1], weights[start:], places)
+                gather(space.spare[1], weights[start:], places)
                 own = space.spare[1] if places.size else weights[start:]
                 add_sums(layout, i, own, size, out, space)
             if out.scores.size:

@@ -21,8 +21,10 @@ from pymc_glvm.kernels.points import (
     Space,
     add_scaled,
     add_sums,
+    copy,
     evaluate,
     fill,
+    gather,
     load_basis,
 )
 from pymc_glvm.kernels.special import exp, select
@@ -94,22 +96,27 @@ def over_tables(
             size, first_cell = start, cell
             while size < TILE and cell < end:
                 before, length = size, min(last_node - node, TILE - size)
-                run = table[cell : cell + length]
-                for j in range(length):  # Without a branch, since zeros come at no fixed places.
-                    places[np.uint64(size)], weights[np.uint64(size)] = node + j, run[j]
-                    size += (run[j] != 0.0) | (order == 0)
-                for j in range(before, size):
-                    rows[np.uint64(j)], answers[np.uint64(j)] = (
-                        tables.examples[example],
-                        tables.answers[example],
-                    )
+                run, n_zeros = table[cell : cell + length], 0
+                for j in range(length if order else 0):
+                    n_zeros += run[j] == 0.0
+                if n_zeros:
+                    for j in range(length):  # Without a branch, as zeros come at no fixed places.
+                        places[np.uint64(size)], weights[np.uint64(size)] = node + j, run[j]
+                        size += run[j] != 0.0
+                    for k in range(len(z)):
+                        gather(z[k, before:], tables.nodes[k], places[before:size])
+                else:
+                    copy(weights[before:], run, length)
+                    for k in range(len(z)):
+                        copy(z[k, before:], tables.nodes[k, node:], length)
+                    size += length
+                fill(answers[before:], tables.answers[example], size - before)
+                own, respondent = rows[before:size], tables.examples[example]
+                for j in range(len(own)):
+                    own[j] = respondent
                 cell, node = cell + length, node + length
                 if node == last_node:
                     example, node = example + 1, first_node
-            for k in range(len(z)):
-                target, source = z[k], tables.nodes[k]
-                for j in range(size):
-                    target[j] = source[np.uint64(places[j])]
             load_basis(layout, x, z, rows[:size], start, space.basis)
             if not evaluate(layout, coef, i, size, order, space):
                 continue

@@ -74,7 +74,8 @@ class Table:
 
     def subset(self, is_wanted: Callable[[Hashable], bool]) -> pd.DataFrame | None:
         """A copy of some columns, or None if they must stay where they are."""
-        return self.frame.loc[:, [is_wanted(name) for name in self.columns]].copy()
+        wanted = [is_wanted(name) for name in self.columns]
+        return self.frame.loc[:, wanted].copy() if any(wanted) else pd.DataFrame(index=self.index)
 
     def require_item(self, name: Hashable) -> None:
         if name not in self.item_columns:
