@@ -10,7 +10,7 @@ from itertools import accumulate, batched, pairwise
 from typing import Any, NamedTuple, NoReturn, Self
 
 import cloudpickle
-from distributed import Client, Future, get_worker
+from distributed import Client, Future, get_worker, wait
 
 from pymc_glvm.errors import DataError
 from pymc_glvm.parallel import Parts, added, threads
@@ -39,8 +39,26 @@ def _run(method: str, function: bytes, held: _Held, columns: bytes) -> Any:
     return held._replace(result=found) if method == "advance" else found
 
 
-def _hold(size: Callable[[Any], int], value: Any) -> _Held:
-    return _Held(Parts([value]), size(value))
+def _hold(size: int, value: Any) -> _Held:
+    return _Held(Parts([value]), size)
+
+
+def _places(sizes: list[int], homes: list[Sequence[str]], n_threads: dict[str, int]) -> list[str]:
+    """A worker for each partition: one that has it, unless that would exceed its share."""
+    share, loads = sum(sizes) / sum(n_threads.values()), dict.fromkeys(n_threads, 0)
+    places, moving = [""] * len(sizes), []
+    for k in sorted(range(len(sizes)), key=lambda k: -sizes[k]):
+        with_room = (
+            w for w in loads if w in homes[k] and loads[w] + sizes[k] / 2 <= share * n_threads[w]
+        )
+        if (worker := next(with_room, None)) is None:
+            moving.append(k)
+        else:
+            places[k], loads[worker] = worker, loads[worker] + sizes[k]
+    for k in moving:
+        places[k] = min(loads, key=lambda w: (loads[w] + sizes[k]) / n_threads[w])
+        loads[places[k]] += sizes[k]
+    return places
 
 
 class RemoteParts[T](Parts[T]):
@@ -51,9 +69,20 @@ class RemoteParts[T](Parts[T]):
         self._futures, self._counts = futures, counts
 
     @classmethod
-    def holding(cls, futures: list[Future], size: Callable[[T], int]) -> Self:
-        """One part for each future's value."""
-        return cls(_submit(partial(_hold, size), futures), [1] * len(futures))
+    def holding(cls, futures: list[Future]) -> Self:
+        """One part for each future's value, spread evenly over the workers. Dask may read most
+        partitions on one worker, and every pass would then wait for that one."""
+        client = _client(futures)
+        wait(futures)
+        nbytes, holders = client.nbytes([f.key for f in futures], False), client.who_has(futures)
+        sizes, homes = [nbytes.get(f.key, 0) for f in futures], [holders[f.key] for f in futures]
+        held = [
+            client.submit(_hold, size, future, pure=False, workers=worker, allow_other_workers=True)
+            for future, size, worker in zip(
+                futures, sizes, _places(sizes, homes, client.nthreads()), strict=True
+            )
+        ]
+        return cls(held, [1] * len(held))
 
     def __len__(self) -> int:
         return sum(self._counts)

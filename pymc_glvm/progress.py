@@ -55,5 +55,7 @@ def _bar(title: str, transient: bool) -> Any:
 
     status = TextColumn("{task.fields[status]}", markup=False)
     bar = Progress(title, BarColumn(20), TimeElapsedColumn(), status, transient=transient)
+    # In a file or pipe, a transient bar would show nothing and yet leave a blank line.
+    bar.disable = transient and not (bar.console.is_interactive or bar.console.is_jupyter)
     bar.add_task(title, total=None, status="")
     return bar

@@ -4,6 +4,7 @@ import itertools
 import os
 import pickle
 import signal
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -121,6 +122,16 @@ def test_what_reaches_the_client_does_not_grow_with_the_rows(client, frame, meth
         fit = model(rows).fit(method, **QUIET)
         fit.summary(), fit.loglik, fit.scores()
     assert sizes[1] < 1.5 * sizes[0]
+
+
+def test_partitions_are_spread_over_the_workers_and_then_stay(client, frame):
+    crowded = client.persist(dd.from_pandas(frame, 8), workers=next(iter(client.nthreads())))
+    built = model(crowded)
+    assert sorted(Counter(built.data.partitions.map(lambda _: os.getpid())).values()) == [4, 4]
+    with distributed.get_task_stream(client) as stream:
+        built.fit("mmcem", **QUIET)
+    actions = Counter(event["action"] for task in stream.data for event in task["startstops"])
+    assert actions["transfer"] < 0.02 * actions["compute"]  # Dask may relieve a slow worker.
 
 
 def test_long_data_are_brought_together_by_respondent(client, frame):

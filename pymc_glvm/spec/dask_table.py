@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from dask.dataframe import from_delayed
 from dask.dataframe.dispatch import concat
-from dask.sizeof import sizeof
 from distributed import default_client
 
 from pymc_glvm.cluster import RemoteParts
@@ -39,7 +38,7 @@ class DaskTable(Table):
         self.divisions = frame.divisions if long is None and frame.known_divisions else None
         futures = client.compute(frame.to_delayed())
         read = partial(_read, long and replace(long, data=None))
-        self._tables: Parts[Table] = RemoteParts.holding(futures, sizeof).derive(read)
+        self._tables: Parts[Table] = RemoteParts.holding(futures).derive(read)
         names = zip(*self._tables.map(attrgetter("columns", "item_columns")), strict=True)
         self.columns, self.item_columns = (own[0].append(list(own[1:])).unique() for own in names)
         if long is not None:
