@@ -34,7 +34,7 @@ def run_ours(name, options):
     """The median of several fits, with different seeds, after one that loads the kernels."""
     workload = WORKLOADS[name]
     build, runs = workload.model(), []
-    while len(runs) < 4 or (len(runs) < 8 and sum(seconds for seconds, _ in runs[1:]) < 3):
+    while len(runs) < 4 or (len(runs) < 26 and sum(seconds for seconds, _ in runs[1:]) < 3):
         began = time.perf_counter()
         fit = build().fit(workload.method, random_seed=len(runs), progressbar=False)
         answer = getattr(fit, workload.asks)

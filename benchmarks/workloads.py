@@ -119,7 +119,10 @@ def squarem(*pairs):
 
 MHRM, PYTHON_MHRM = {"method": "MHRM"}, {"estimation": "MHRM"}
 QMCEM = {"method": "QMCEM", "quadpts": 2000, "TOL": 3e-3}
-TWO_FACTORS = coarse((11, 3e-3), (13, 3e-3), (15, 5e-3), (15, 1e-2)), squarem((15, 0.1), (21, 0.01))
+TWO_FACTORS = (
+    coarse((11, 3e-3), (13, 3e-3), (15, 5e-3), (15, 1e-2)),
+    squarem((11, 1), (13, 1), (15, 0.1)),
+)
 WORKLOADS = {
     "small": Workload(
         "`lsat7`, 1,000 × 5",

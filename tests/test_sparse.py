@@ -14,7 +14,7 @@ import pymc_glvm as glvm
 from pymc_glvm.estimation.adaptive import GaussHermite
 from pymc_glvm.estimation.information import information, row_scores
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec import cells
 from pymc_glvm.spec.cells import DenseCells, SparseCells, gathered

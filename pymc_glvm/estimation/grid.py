@@ -26,7 +26,7 @@ from pymc_glvm.estimation.rules import (
 )
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.lanes import LANES, aligned_zeros
-from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, grid_posterior, over_bundles, over_tables
 from pymc_glvm.parallel import Parts, map_parts
 from pymc_glvm.posterior.conditional import Conditional
@@ -96,7 +96,7 @@ class GridPart(Part):
             *np.empty((2, TILE), dtype=np.int64),
             np.empty(TILE),
             out,
-            conditional.space,
+            conditional.space.bench,
         )
 
     def _over_bundles(self, table: Floats, are_counts: bool) -> None:

@@ -12,7 +12,7 @@ from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.estimation.rules import Nodes, Rule
 from pymc_glvm.estimation.scores import Scorer
-from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments
 from pymc_glvm.parallel import added
 from pymc_glvm.posterior.conditional import Conditional

@@ -87,5 +87,5 @@ class Lattice:
 def _posteriors(problem: Problem, values: Floats, data: Data) -> tuple[Floats, Floats, Floats]:
     """Factors by respondents: the prior means, the posterior modes and their precisions."""
     conditional = Conditional(problem, values, data)
-    modes, roots = laplace(conditional)
+    modes, roots = laplace(conditional, tolerance=0.03)
     return conditional.means, modes, (roots**2).sum(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.prior import Prior
-from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.posterior.compiled import CompiledModel
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.terms import Term

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Nodes
-from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments, Scratch, sparse_moments
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.cells import SparseCells

@@ -10,7 +10,7 @@ from numpy.polynomial.hermite_e import hermegauss
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.importance import MOST_SKEW, SOBOL_BITS, importance_nodes
-from pymc_glvm.kernels.points import Outputs
+from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.posterior.conditional import Conditional
 
 MAX_NODES = 150_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner
-from pymc_glvm.kernels.points import copy, fill
+from pymc_glvm.kernels.vectors import copy, fill
 from pymc_glvm.spec.cells import Flat
 
 

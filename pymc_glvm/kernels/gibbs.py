@@ -10,24 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.kernels.answers import list_items, load_answers
 from pymc_glvm.kernels.chains import Schedule, Target, is_kept, load_prior, load_tile, prior_slope
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner, kernel
-from pymc_glvm.kernels.points import (
-    Layout,
-    Space,
-    add_at,
-    add_scaled,
-    copy,
-    list_items,
-    load_answers,
-    load_basis,
-    load_inputs,
-    multiply,
-)
+from pymc_glvm.kernels.layout import Bench, Layout, Space
+from pymc_glvm.kernels.points import load_basis, load_inputs
 from pymc_glvm.kernels.random import fill_normal, normal_below, normal_between, uniform
 from pymc_glvm.kernels.special import exp, select
 from pymc_glvm.kernels.triangles import cholesky, solve_lower, solve_upper
+from pymc_glvm.kernels.vectors import add_at, add_scaled, copy, multiply
 
 
 class Record(NamedTuple):
@@ -106,16 +98,16 @@ def _add_precision(
     weight: Floats,
     places: Ints,
     precision: Floats,
-    space: Space,
+    bench: Bench,
 ) -> None:
     first, last = layout.items[i].partials
     for one in layout.partials[first:last]:
-        multiply(space.spare[0], weight, space.basis[one.row], len(weight))
+        multiply(bench.spare[0], weight, bench.basis[one.row], len(weight))
         for other in layout.partials[first:last]:
             if other.factor <= one.factor:
                 total = precision[one.factor, other.factor]
                 scale = coef[one.slot] * coef[other.slot]
-                add_at(total, places, scale, space.spare[0], space.basis[other.row], len(weight))
+                add_at(total, places, scale, bench.spare[0], bench.basis[other.row], len(weight))
 
 
 @kernel
@@ -134,7 +126,7 @@ def gibbs_sweeps(
     z, means, pull, noise = scratch.z, scratch.means, scratch.pull, scratch.noise
     prior, root = scratch.prior, scratch.root
     inverse_sd, residual, weight = scratch.inverse_sd, scratch.residual, scratch.weight
-    counter = 0
+    bench, counter = space.bench, 0
     for start in range(0, n_rows, TILE):
         size = load_tile(state, start, scratch.rows, z)
         rows = scratch.rows[:size]
@@ -149,20 +141,20 @@ def gibbs_sweeps(
             for listed in range(space.listing.n_items[0]):
                 i, count, places = load_answers(layout, target.y, listed, rows, space)
                 item = layout.items[i]
-                if item.mu < 0 or not load_inputs(layout, target.coef, i, count, space):
+                if item.mu < 0 or not load_inputs(layout, target.coef, i, count, bench):
                     continue
-                _load_scale(layout, i, space.work, inverse_sd, count)
-                _draw_residuals(layout, i, space.work, inverse_sd, key, counter, residual[:count])
+                _load_scale(layout, i, bench.work, inverse_sd, count)
+                _draw_residuals(layout, i, bench.work, inverse_sd, key, counter, residual[:count])
                 counter += count
                 if sweep == 0:
                     multiply(weight, inverse_sd, inverse_sd, count)
-                    _add_precision(layout, target.coef, i, weight[:count], places, root, space)
+                    _add_precision(layout, target.coef, i, weight[:count], places, root, bench)
                 multiply(weight, residual, inverse_sd, count)
                 for one in layout.partials[item.partials[0] : item.partials[1]]:
                     scale = target.coef[one.slot]
-                    add_at(pull[one.factor], places, scale, weight, space.basis[one.row], count)
+                    add_at(pull[one.factor], places, scale, weight, bench.basis[one.row], count)
                 if kept >= 0 and record.responses.size:
-                    response, mu = record.responses[i, kept, start:], space.work[1 + item.mu]
+                    response, mu = record.responses[i, kept, start:], bench.work[1 + item.mu]
                     for j in range(count):
                         at = places[j] if places.size else j
                         response[at] = mu[j] + residual[j] / inverse_sd[j]

@@ -4,9 +4,9 @@ import math
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.jit import kernel
-from pymc_glvm.kernels.points import fill
 from pymc_glvm.kernels.random import normal_quantile, random_bits
 from pymc_glvm.kernels.special import log
+from pymc_glvm.kernels.vectors import fill
 
 SOBOL_BITS = 30
 MOST_SKEW = 0.12

@@ -11,23 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.kernels.answers import list_items
 from pymc_glvm.kernels.chains import Schedule, Target, is_kept, load_prior, load_tile, prior_slope
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner, kernel
-from pymc_glvm.kernels.points import (
-    Layout,
-    Outputs,
-    Space,
-    add_product,
-    add_scaled,
-    copy,
-    fill,
-    list_items,
-    over_points,
-)
+from pymc_glvm.kernels.layout import Layout, Outputs, Space
+from pymc_glvm.kernels.points import over_points
 from pymc_glvm.kernels.random import fill_normal, random_bits, uniform
 from pymc_glvm.kernels.special import exp, select
 from pymc_glvm.kernels.triangles import solve_lower, solve_upper
+from pymc_glvm.kernels.vectors import add_product, add_scaled, copy, fill
 
 TARGET_ACCEPTANCE = 0.65
 STEP_RANGE = (0.02, 1.3)

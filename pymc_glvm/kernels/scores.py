@@ -11,16 +11,9 @@ import numpy as np
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.jit import inner, kernel
-from pymc_glvm.kernels.points import (
-    Layout,
-    Outputs,
-    Space,
-    add_scaled,
-    copy,
-    dot,
-    fill,
-    over_points,
-)
+from pymc_glvm.kernels.layout import Layout, Outputs, Space
+from pymc_glvm.kernels.points import over_points
+from pymc_glvm.kernels.vectors import add_scaled, copy, dot, fill
 from pymc_glvm.spec.cells import Flat
 
 
@@ -73,7 +66,7 @@ def sparse_moments(
     scratch: Scratch,
 ) -> None:
     """At nodes in rising order of `rows`. `others` are further scores by node, for `places`."""
-    scores, means, ones = scratch.out.scores, scratch.means, space.basis[0]
+    scores, means, ones = scratch.out.scores, scratch.means, space.bench.basis[0]
     start, count = 0, 0
     while start < len(rows):
         row, stop = rows[start], start + 1

@@ -15,19 +15,10 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import OUTPUT, TILE
 from pymc_glvm.kernels.jit import inner, kernel
 from pymc_glvm.kernels.lanes import LANES, is_zero, larger, load, plus, store
-from pymc_glvm.kernels.points import (
-    Layout,
-    Outputs,
-    Space,
-    add_scaled,
-    add_sums,
-    copy,
-    evaluate,
-    fill,
-    gather,
-    load_basis,
-)
+from pymc_glvm.kernels.layout import Bench, Layout, Outputs
+from pymc_glvm.kernels.points import add_sums, evaluate, load_basis
 from pymc_glvm.kernels.special import exp, select
+from pymc_glvm.kernels.vectors import add_scaled, copy, fill, gather
 
 NEGLIGIBLE = 1e-10
 """Posterior weights below this are left out of all sums but the likelihood."""
@@ -80,14 +71,14 @@ def over_tables(
     places: Ints,
     weights: Floats,
     out: Outputs,
-    space: Space,
+    bench: Bench,
 ) -> None:
     """Write log-densities to `table` or, if `out` asks for sums, read their weights from it.
 
     `z`, `rows`, `places` and `weights` are scratch memory for a tile.
     """
     order = 2 if out.hessian.size else 1 if out.gradient.size else 0
-    answers, start = space.work[0], np.int64(0)
+    answers, start = bench.work[0], np.int64(0)
     for i in range(len(layout.items)):
         first_example, last_example, first_node, last_node, cell = tables.bounds[i]
         end = cell + (last_example - first_example) * (last_node - first_node)
@@ -117,14 +108,14 @@ def over_tables(
                 cell, node = cell + length, node + length
                 if node == last_node:
                     example, node = example + 1, first_node
-            load_basis(layout, x, z, rows[:size], start, space.basis)
-            if not evaluate(layout, coef, i, size, order, space):
+            load_basis(layout, x, z, rows[:size], start, bench.basis)
+            if not evaluate(layout, coef, i, size, order, bench):
                 continue
             if order:
-                add_sums(layout, i, weights, size, out, space)
+                add_sums(layout, i, weights, size, out, bench)
                 continue
             # An overflow far out on the grid gives NaN where the density is zero.
-            target, logp = table[first_cell:], space.work[OUTPUT]
+            target, logp = table[first_cell:], bench.work[OUTPUT]
             for j in range(size):
                 target[j] = select(logp[j] < math.inf, logp[j], -math.inf)
 
@@ -204,15 +195,15 @@ def grid_posterior(
     Unless they are empty, `counts` gains each table cell's expected weight and `posterior`
     (respondents by nodes) gets the posterior weights. `scratch` is two rows of nodes.
     """
-    joint, part = scratch[0], scratch[1]
-    n_nodes, full = len(joint), len(tables.blocks) - 1
+    joint, part, rows, blocks = scratch[0], scratch[1], tables.rows, tables.blocks
+    n_nodes, full = len(joint), len(blocks) - 1
     for n in range(len(loglik)):
         ends = tables.pointers[(first_row + n) * (full + 1) :]
-        on_full, full_start = tables.rows[ends[full] : ends[full + 1]], tables.blocks[full, 0]
+        on_full, full_start = rows[ends[full] : ends[full + 1]], blocks[full, 0]
         _sum_rows(joint, table[full_start:], on_full, n_nodes)
         for block in range(full):
-            start, size = tables.blocks[block]
-            _sum_rows(part, table[start:], tables.rows[ends[block] : ends[block + 1]], size)
+            start, size = blocks[block, 0], blocks[block, 1]
+            _sum_rows(part, table[start:], rows[ends[block] : ends[block + 1]], size)
             projection = tables.projections[block]
             for j in range(n_nodes):
                 joint[j] += part[np.uint64(projection[j])]
@@ -232,10 +223,10 @@ def grid_posterior(
             joint[j] = select(joint[j] > least, joint[j] * scale, 0.0)
         _add_to_rows(counts[full_start:], joint, on_full, n_nodes)
         for block in range(full):
-            start, size = tables.blocks[block]
+            start, size = blocks[block, 0], blocks[block, 1]
             fill(part, 0.0, size)
             projection = tables.projections[block]
             for j in range(n_nodes):
                 if joint[j] != 0.0:
                     part[np.uint64(projection[j])] += joint[j]
-            _add_to_rows(counts[start:], part, tables.rows[ends[block] : ends[block + 1]], size)
+            _add_to_rows(counts[start:], part, rows[ends[block] : ends[block + 1]], size)

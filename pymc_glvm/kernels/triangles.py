@@ -4,7 +4,7 @@ import math
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.kernels.jit import inner, kernel
-from pymc_glvm.kernels.points import add_product
+from pymc_glvm.kernels.vectors import add_product
 
 
 @kernel

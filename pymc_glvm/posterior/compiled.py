@@ -9,7 +9,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.families.base import Family
 from pymc_glvm.families.ordinal import OUTER_CUT
 from pymc_glvm.kernels.densities import Density
-from pymc_glvm.kernels.points import ITEM, PARTIAL, SLOT, Layout
+from pymc_glvm.kernels.layout import ITEM, PARTIAL, SLOT, Layout
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.predictors import FactorDistribution
 from pymc_glvm.spec.structure import Item, Structure

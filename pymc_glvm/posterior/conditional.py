@@ -4,7 +4,8 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.chains import Target
-from pymc_glvm.kernels.points import Outputs, Space, over_points
+from pymc_glvm.kernels.layout import Outputs, Space
+from pymc_glvm.kernels.points import over_points
 from pymc_glvm.posterior.compiled import CompiledModel
 from pymc_glvm.spec.data import Data
 

@@ -6,7 +6,8 @@ from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.graph.priors import Priors
-from pymc_glvm.kernels.points import Outputs, Space, over_points
+from pymc_glvm.kernels.layout import Outputs, Space
+from pymc_glvm.kernels.points import over_points
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.data import Data
 from pymc_glvm.steps.blocks import Blocks
