@@ -177,10 +177,13 @@ def start_up():
             "PYTENSOR_FLAGS": f"base_compiledir={folder}",
         }
 
-    times = {"`import pymc`": min(seconds("import pymc") for _ in range(3))}
-    times["Import, fit `lsat7`, print the summary"] = min(seconds(small) for _ in range(3))
-    with tempfile.TemporaryDirectory() as folder:
-        times["The same, cold"] = seconds(small, cold(folder))
+    def in_turn():
+        with tempfile.TemporaryDirectory() as folder:
+            return seconds("import pymc"), seconds(small), seconds(small, cold(folder))
+
+    seconds(small)
+    tasks = "`import pymc`", "Import, fit `lsat7`, print the summary", "The same, cold"
+    times = dict(zip(tasks, np.median([in_turn() for _ in range(5)], axis=0), strict=True))
     for name in ("sim2", "sim4-probit"):
         with tempfile.TemporaryDirectory() as folder:
             times[f"First fit of {name}, cold"] = in_child(

@@ -95,7 +95,8 @@ class GridPart(Part):
             np.empty((len(self._nodes), TILE)),
             *np.empty((2, TILE), dtype=np.int64),
             np.empty(TILE),
-            out,
+            out.gradient,
+            out.hessian,
             conditional.space.bench,
         )
 

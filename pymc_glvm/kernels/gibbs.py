@@ -141,7 +141,7 @@ def gibbs_sweeps(
             for listed in range(space.listing.n_items[0]):
                 i, count, places = load_answers(layout, target.y, listed, rows, space)
                 item = layout.items[i]
-                if item.mu < 0 or not load_inputs(layout, target.coef, i, count, bench):
+                if item.mu < 0 or not load_inputs(item, layout.slots, target.coef, count, bench):
                     continue
                 _load_scale(layout, i, bench.work, inverse_sd, count)
                 _draw_residuals(layout, i, bench.work, inverse_sd, key, counter, residual[:count])

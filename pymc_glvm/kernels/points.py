@@ -69,9 +69,9 @@ def load_basis(layout: Layout, x: Floats, z: Floats, rows: Ints, start: int, bas
 
 
 @inlined
-def load_inputs(layout: Layout, coef: Floats, i: int, size: int, bench: Bench) -> int:
+def load_inputs(item: Any, slots: Any, coef: Floats, size: int, bench: Bench) -> int:
     """Put an item's inputs beside its answers. Returns how many of those are present."""
-    item, work, basis = layout.items[i], bench.work, bench.basis
+    work, basis = bench.work, bench.basis
     answers, present = work[0], 0
     for j in range(size):
         present += answers[j] == answers[j]
@@ -84,7 +84,7 @@ def load_inputs(layout: Layout, coef: Floats, i: int, size: int, bench: Bench) -
     for k in range(item.n_inputs):
         fill(work[1 + k], 0.0, size)
     for s in range(item.slots[0], item.slots[1]):
-        slot = layout.slots[s]
+        slot = slots[s]
         add_scaled(work[1 + slot.input], coef[s], basis[slot.row], size)
     return present
 
@@ -98,61 +98,66 @@ def _second(n_active: int, a: int, b: int) -> int:
 
 @inlined
 def _add_factor_derivatives(
-    layout: Layout,
+    item: Any,
+    slots: Any,
+    partials: Any,
     coef: Floats,
-    i: int,
     start: int,
     size: int,
     places: Ints,
-    out: Outputs,
+    slope: Floats,
+    curvature: Floats,
     bench: Bench,
 ) -> None:
-    item, work, basis, spare = layout.items[i], bench.work, bench.basis, bench.spare[0]
+    work, basis, spare = bench.work, bench.basis, bench.spare[0]
     for a in range(item.partials[0], item.partials[1]):
-        one = layout.partials[a]
-        source = layout.slots[one.slot].input
-        target = out.slope[one.factor, start:]
+        one = partials[a]
+        source = slots[one.slot].input
+        target = slope[one.factor, start:]
         add_at(target, places, coef[one.slot], work[OUTPUT + 1 + source], basis[one.row], size)
-        if out.curvature.size:
+        if curvature.size:
             for b in range(item.partials[0], item.partials[1]):
-                other = layout.partials[b]
+                other = partials[b]
                 if other.factor <= one.factor:
-                    second = work[_second(item.n_active, source, layout.slots[other.slot].input)]
+                    second = work[_second(item.n_active, source, slots[other.slot].input)]
                     multiply(spare, second, basis[one.row], size)
-                    target = out.curvature[one.factor, other.factor, start:]
+                    target = curvature[one.factor, other.factor, start:]
                     scale = -coef[one.slot] * coef[other.slot]
                     add_at(target, places, scale, spare, basis[other.row], size)
 
 
 @inlined
 def add_sums(
-    layout: Layout, i: int, weights: Floats, size: int, out: Outputs, bench: Bench
+    item: Any,
+    slots: Any,
+    weights: Floats,
+    size: int,
+    gradient: Floats,
+    hessian: Floats,
+    bench: Bench,
 ) -> None:
-    item, work, basis = layout.items[i], bench.work, bench.basis
-    weighted, first = bench.spare[0], item.slots[0]
-    if out.totals.size:
-        out.totals[i] += dot(weights, basis[0], work[OUTPUT], size)
+    work, basis, weighted, first = bench.work, bench.basis, bench.spare[0], item.slots[0]
     for s in range(first, item.slots[1]):
-        one = layout.slots[s]
+        one = slots[s]
         if one.input >= item.n_active:
             break
-        out.gradient[s] += dot(weights, basis[one.row], work[OUTPUT + 1 + one.input], size)
-        if out.hessian.size:
+        gradient[s] += dot(weights, basis[one.row], work[OUTPUT + 1 + one.input], size)
+        if hessian.size:
             multiply(weighted, weights, basis[one.row], size)
             for t in range(first, s + 1):
-                other = layout.slots[t]
+                other = slots[t]
                 if one.row == other.row or max(one.row, other.row) >= 0:  # No answer has two.
                     second = work[_second(item.n_active, one.input, other.input)]
-                    out.hessian[s, t - first] += dot(weighted, second, basis[other.row], size)
+                    hessian[s, t - first] += dot(weighted, second, basis[other.row], size)
 
 
 @inlined
-def evaluate(layout: Layout, coef: Floats, i: int, size: int, order: int, bench: Bench) -> bool:
+def evaluate(item: Any, slots: Any, coef: Floats, size: int, order: int, bench: Bench) -> bool:
     """Write the log-density of the loaded answers, and its derivatives, unless all are missing."""
-    present = load_inputs(layout, coef, i, size, bench)
+    present = load_inputs(item, slots, coef, size, bench)
     if present == 0:
         return False
-    item, work = layout.items[i], bench.work
+    work = bench.work
     _call(item.density[order], size + -size % LANES, work)  # A remainder would not vectorise.
     if present < size:
         n = item.n_active
@@ -182,30 +187,46 @@ def over_points(
     `z` is factors by points. `weights` is only read for sums, and points must have a finite
     density for those. A caller with one tile may have listed its items already.
     """
-    order = 1 if out.slope.size or out.gradient.size or out.scores.size else 0
-    order = 2 if out.curvature.size or out.hessian.size else order
-    bench, listing = space.bench, space.listing
+    logp, slope, curvature, gradient, hessian, scores, totals = out
+    order = (
+        2
+        if curvature.size or hessian.size
+        else 1
+        if slope.size + gradient.size + scores.size
+        else 0
+    )
+    (bench, tile_basis, listing), items, slots, partials = (
+        space,
+        layout.items,
+        layout.slots,
+        layout.partials,
+    )
     work, basis, spare = bench
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
         if not is_listed:
             list_items(y, tile, listing)
-        load_basis(layout, x, z, tile, start, space.tile_basis)
+        load_basis(layout, x, z, tile, start, tile_basis)
         for k in range(listing.n_items[0]):
             i, size, places = load_answers(layout, y, k, tile, space)
-            if not evaluate(layout, coef, i, size, order, bench):
+            item = items[i]
+            if not evaluate(item, slots, coef, size, order, bench):
                 continue
-            if out.logp.size:
-                add_at(out.logp[start:], places, 1.0, work[OUTPUT], basis[0], size)
-            if out.slope.size:
-                _add_factor_derivatives(layout, coef, i, start, size, places, out, bench)
-            if out.gradient.size:
+            if logp.size:
+                add_at(logp[start:], places, 1.0, work[OUTPUT], basis[0], size)
+            if slope.size:
+                _add_factor_derivatives(
+                    item, slots, partials, coef, start, size, places, slope, curvature, bench
+                )
+            if gradient.size:
                 gather(spare[1], weights[start:], places)
                 own = spare[1] if places.size else weights[start:]
-                add_sums(layout, i, own, size, out, bench)
-            if out.scores.size:
-                for s in range(layout.items[i].slots[0], layout.items[i].slots[1]):
-                    slot = layout.slots[s]
+                add_sums(item, slots, own, size, gradient, hessian, bench)
+                if totals.size:
+                    totals[i] += dot(own, basis[0], work[OUTPUT], size)
+            if scores.size:
+                for s in range(item.slots[0], item.slots[1]):
+                    slot = slots[s]
                     if slot.free >= 0:
-                        target, first = out.scores[slot.free, start:], work[OUTPUT + 1 + slot.input]
+                        target, first = scores[slot.free, start:], work[OUTPUT + 1 + slot.input]
                         add_at(target, places, 1.0, first, basis[slot.row], size)

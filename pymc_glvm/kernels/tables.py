@@ -15,7 +15,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import OUTPUT, TILE
 from pymc_glvm.kernels.jit import inner, kernel
 from pymc_glvm.kernels.lanes import LANES, is_zero, larger, load, plus, store
-from pymc_glvm.kernels.layout import Bench, Layout, Outputs
+from pymc_glvm.kernels.layout import Bench, Layout
 from pymc_glvm.kernels.points import add_sums, evaluate, load_basis
 from pymc_glvm.kernels.special import exp, select
 from pymc_glvm.kernels.vectors import add_scaled, copy, fill, gather
@@ -70,15 +70,16 @@ def over_tables(
     rows: Ints,
     places: Ints,
     weights: Floats,
-    out: Outputs,
+    gradient: Floats,
+    hessian: Floats,
     bench: Bench,
 ) -> None:
-    """Write log-densities to `table` or, if `out` asks for sums, read their weights from it.
+    """Write log-densities to `table` or, unless `gradient` is empty, read weights for sums from it.
 
     `z`, `rows`, `places` and `weights` are scratch memory for a tile.
     """
-    order = 2 if out.hessian.size else 1 if out.gradient.size else 0
-    answers, start = bench.work[0], np.int64(0)
+    order = 2 if hessian.size else 1 if gradient.size else 0
+    answers, start, slots, nodes = bench.work[0], np.int64(0), layout.slots, tables.nodes
     for i in range(len(layout.items)):
         first_example, last_example, first_node, last_node, cell = tables.bounds[i]
         end = cell + (last_example - first_example) * (last_node - first_node)
@@ -95,11 +96,11 @@ def over_tables(
                         places[np.uint64(size)], weights[np.uint64(size)] = node + j, run[j]
                         size += run[j] != 0.0
                     for k in range(len(z)):
-                        gather(z[k, before:], tables.nodes[k], places[before:size])
+                        gather(z[k, before:], nodes[k], places[before:size])
                 else:
                     copy(weights[before:], run, length)
                     for k in range(len(z)):
-                        copy(z[k, before:], tables.nodes[k, node:], length)
+                        copy(z[k, before:], nodes[k, node:], length)
                     size += length
                 fill(answers[before:], tables.answers[example], size - before)
                 own, respondent = rows[before:size], tables.examples[example]
@@ -109,10 +110,10 @@ def over_tables(
                 if node == last_node:
                     example, node = example + 1, first_node
             load_basis(layout, x, z, rows[:size], start, bench.basis)
-            if not evaluate(layout, coef, i, size, order, bench):
+            if not evaluate(layout.items[i], slots, coef, size, order, bench):
                 continue
             if order:
-                add_sums(layout, i, weights, size, out, bench)
+                add_sums(layout.items[i], slots, weights, size, gradient, hessian, bench)
                 continue
             # An overflow far out on the grid gives NaN where the density is zero.
             target, logp = table[first_cell:], bench.work[OUTPUT]
