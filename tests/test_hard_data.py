@@ -251,6 +251,13 @@ def test_random_models_reach_the_best_of_several_starts(seed):
     assert fit.record.problems or best.loglik - fit.loglik < 0.5
 
 
+def test_an_item_that_is_nearly_a_step_still_has_standard_errors():
+    """The grid that is accurate for this log-likelihood makes its information indefinite."""
+    fit = random_model(3).fit(**QUIET)
+    assert fit.params.abs().max() > 8
+    assert fit.summary()["se"].notna().all()
+
+
 def test_requests_that_cannot_fit_are_refused(monkeypatch):
     wide = glvm.Model(normal_items(100, np.ones((40, 1))), glvm.Normal(), factors=12)
     with pytest.raises(glvm.ModelError, match=r"at most 5 factors.*Use method='mmcem'"):

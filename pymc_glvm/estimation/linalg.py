@@ -44,11 +44,15 @@ def positive_blocks(blocks: Floats) -> Floats:
 def trusted_inverse(observed: Floats, complete: Floats, least: float) -> Floats | None:
     """The inverse of `observed`, if it holds at least this share of `complete` along every axis.
     Two Cholesky factors tell that far more cheaply than the spectrum does."""
+    return positive_inverse(observed) if is_positive(observed - least * complete) else None
+
+
+def is_positive(matrix: Floats) -> bool:
     try:
-        linalg.cholesky(observed - least * complete, overwrite_a=True)
+        linalg.cholesky(matrix)
     except linalg.LinAlgError:
-        return None
-    return positive_inverse(observed)
+        return False
+    return True
 
 
 def relative_spectrum(observed: Floats, complete: Floats) -> tuple[Floats, Floats]:
