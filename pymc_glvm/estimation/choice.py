@@ -15,6 +15,7 @@ from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Quadrature
 from pymc_glvm.estimation.standard_nodes import MAX_NODES, hermite_size
 from pymc_glvm.spec.cells import SPARSE_SHARE
 from pymc_glvm.spec.data import Respondents
+from pymc_glvm.spec.distinct import MOST_COLUMNS
 
 _PROBE_ROWS = 40
 _NEGLIGIBLE_COST = 1.5e7
@@ -35,7 +36,8 @@ def lattice_cost(problem: Problem, data: Respondents, lattice: Lattice) -> float
         return math.inf
     items = problem.structure.items
     sizes = {factors: lattice.size(factors) for factors in {item.factors for item in items}}
-    shares = np.array([len(margin.values) for margin in data.margins]) / min(len(data), 5000)
+    shares = np.array([len(margin.values) for margin in data.margins], dtype=float)
+    shares /= min(len(data), MOST_COLUMNS)
     shares[[any(term.covariates for term in item.terms) for item in items]] = 1.0
     per_node = 0.25 * data.present_share + shares.clip(max=data.present_share) * _density_costs(
         problem

@@ -60,7 +60,7 @@ class Inference:
         if self._loglik is not None:
             return self._loglik
         # At a boundary the posteriors have edges, and accuracy would cost minutes for nothing.
-        most = [_MOST_AT_A_BOUNDARY] * self.is_degenerate
+        most = [_MOST_AT_A_BOUNDARY] if self.is_degenerate else []
         with serial_blas(), progress("Log-likelihood", self.shows_progress, delay=1.5):
             rng = np.random.default_rng([self.seed, 1])
             return importance_loglik(self.problem, self.patterns, self.values, rng, *most)

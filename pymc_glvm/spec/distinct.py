@@ -8,7 +8,7 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints
 
-_MOST_COLUMNS = 5000
+MOST_COLUMNS = 5000
 
 
 def distinct_columns(rows: Iterable[np.ndarray]) -> tuple[Ints, Ints]:
@@ -69,9 +69,9 @@ class Frequencies(NamedTuple):
             first, place = distinct_columns(rows)
             keys, totals = np.array([row[first] for row in rows]), np.bincount(place, weights)
         keys, totals = keys[:, totals > 0], totals[totals > 0].astype(float)
-        if len(totals) > _MOST_COLUMNS:
+        if len(totals) > MOST_COLUMNS:
             reached = np.cumsum(totals)
-            marks = np.searchsorted(reached, np.arange(_MOST_COLUMNS) * reached[-1] / _MOST_COLUMNS)
+            marks = np.searchsorted(reached, np.arange(MOST_COLUMNS) * reached[-1] / MOST_COLUMNS)
             starts = np.union1d(marks, [1, len(totals) - 1])
             keys, totals = keys[:, starts], np.add.reduceat(totals, starts)
         return cls(keys, totals)
@@ -90,5 +90,5 @@ class Frequencies(NamedTuple):
 
     def repeated(self) -> Floats:
         """Variables by cases: each column about as often as it occurs, within a bounded total."""
-        share = min(1.0, _MOST_COLUMNS / max(self.weights.sum(), 1.0))
+        share = min(1.0, MOST_COLUMNS / max(self.weights.sum(), 1.0))
         return self.keys.repeat(np.ceil(self.weights * share - 1e-9).clip(1).astype(int), axis=1)
