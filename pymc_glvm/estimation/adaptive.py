@@ -63,7 +63,9 @@ class AdaptivePart(Part):
         structure = self.problem.structure
         if isinstance(standard, Sobol) and not structure.curved_factors:
             if self._shapes is None and standard.n_nodes >= least_to_shape(structure.n_factors):
-                self._shapes = fitted_shapes(self.given(self._placed_at), self.frames[:2])
+                centres, scales, modes = self.frames
+                scales, self._shapes = fitted_shapes(self.given(self._placed_at), centres, scales)
+                self.frames = Frames(centres, scales, modes and modes.stretched())
             standard = standard._replace(shapes=self._shapes)
         self.standard = standard
 

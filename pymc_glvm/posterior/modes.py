@@ -19,6 +19,7 @@ _SHOULDER, _SHOULDER_DROP = 4.0, 4.5
 """A shoulder this many sds out is less than this far below the peak. A normal is 8 below."""
 _LEAST_MASS = -9.0
 """The log of the smallest share at which a second mode matters."""
+_STRETCH = 2.5
 
 
 class Modes(NamedTuple):
@@ -38,6 +39,17 @@ class Modes(NamedTuple):
     def pairs(self, at: Ints | slice = slice(None)) -> tuple[Laplace, Laplace]:
         """Both modes of some of `rows`."""
         return self.main.take(self.rows[at]), self.rival.take(at)
+
+    def stretched(self) -> "Modes":
+        """With each rival wider along the line to the main mode. A funnel has a plateau there,
+        between the two and beyond them, which neither normal would reach."""
+        main, (modes, roots) = self.pairs()
+        line = np.einsum("jkn,jn->kn", roots, modes - main.modes)
+        pull = np.einsum("jkn,kn->nj", roots, line / np.linalg.norm(line, axis=0).clip(1e-9))
+        precisions = np.einsum("jkn,lkn->njl", roots, roots)
+        precisions -= (1 - _STRETCH**-2) * pull[:, :, None] * pull[:, None]
+        roots = np.linalg.cholesky(precisions).transpose(1, 2, 0)
+        return self._replace(rival=Laplace(modes, roots))
 
 
 def find_modes(
