@@ -8,6 +8,7 @@ from scipy import integrate, stats
 
 import pymc_glvm as glvm
 from pymc_glvm.results.residuals import Position
+from pymc_glvm.spec.predictors import item_inputs
 
 from published import TIMES, pisa_model
 
@@ -56,9 +57,8 @@ def test_residuals_do_not_saturate_far_in_the_tails():
 def test_means_over_an_atom_match_numerical_integrals(mixed, y, z):
     fit = mixed[2]
     i = [item.name for item in fit.structure.items].index("Poisson")
-    at = Position(
-        fit.structure, fit.values, i, np.array([1.0 * y]), np.array([[z]]), np.ones((2, 1))
-    )
+    inputs = item_inputs(fit.structure, fit.values, i, np.array([[z]]), np.ones((2, 1)))
+    at = Position(fit.structure.items[i].family, np.array([1.0 * y]), inputs)
     low, high = stats.poisson.sf([y, y - 1], np.exp(0.6 + 0.6 * z))
 
     def mean(function):

@@ -1,8 +1,7 @@
 """Tests of the items, of pairs of items and of the respondents."""
 
-from collections.abc import Iterator
 from functools import partial
-from itertools import batched
+from itertools import batched, chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,15 +10,17 @@ from scipy.special import chdtrc, ndtr
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
-from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import find_items
 from pymc_glvm.results.multiplicity import adjusted
 from pymc_glvm.results.posteriors import respondents
 from pymc_glvm.results.predictions import item_index
+from pymc_glvm.results.projection import Block, Joint
+from pymc_glvm.results.ranks import Ranks
 from pymc_glvm.results.reference import Reference, ScoreTest, check_generator, representatives
 from pymc_glvm.results.residuals import Position, legendre
+from pymc_glvm.spec.cells import as_array
 from pymc_glvm.spec.predictors import item_inputs
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ DEPARTURES = {
 }
 """The degrees of a polynomial in the residual and one in the item's location."""
 MOST_PAIRED_ITEMS = 300
-_BATCH = 16
+_BATCH_CELLS = 2**19
 _LEAST_VARIANCE = 1e-4
 """A quantity starts with a variance near 1. With less than this left, the fit has absorbed it."""
 
@@ -54,54 +55,48 @@ def item_fit(fit: "Fit", items: Any = None, random_seed: Seed = None) -> pd.Data
     chosen = find_items(structure, items)
     with serial_blas(), progress("Item fit", delay=2) as report:
         test = ScoreTest(fit, "test item fit", random_seed, report)
-        rows: list[tuple[Any, ...]] = []
-        for batch in batched(chosen, _BATCH):  # One pass over the gradients serves them all.
-            found = [_departures(test, i) for i in batch]
-            ends = np.cumsum([len(names) for names, _ in found])[:-1]
-            projected = test.project(np.vstack([quantities for _, quantities in found]))
-            totals, parts = (np.split(own, ends) for own in projected)
-            rows += map(partial(_test_item, test), batch, found, totals, parts)
+        # One pass over the gradients serves a whole batch.
+        per_item = test.rule.data.y.counts.sum() / len(structure.items)
+        batches = list(batched(chosen, int(np.clip(_BATCH_CELLS / per_item, 4, 32))))
+        rows = list(chain(*test.map("items", partial(_test_items, test), batches)))
     columns = ["n", "statistic", "df", "pvalue", "departure"]
     table = pd.DataFrame(rows, item_index(structure, chosen), columns)
     table.insert(4, "pvalue_holm", adjusted(table["pvalue"].to_numpy(), "holm"))
     return table
 
 
-def _departures(test: ScoreTest, i: int) -> tuple[list[str], Floats]:
-    """Their names, and each one's posterior mean in each row."""
+def _test_items(test: ScoreTest, batch: tuple[int, ...]) -> list[tuple[Any, ...]]:
+    names, blocks = zip(*(_departures(test, i) for i in batch), strict=True)
+    joints = test.projection.together(list(blocks))
+    return list(map(partial(_test_item, test), names, blocks, joints))
+
+
+def _departures(test: ScoreTest, i: int) -> tuple[list[str], Block]:
+    """Their names, and each one's posterior mean in each row that has an answer."""
     item = test.structure.items[i]
     # A binary answer has nothing but its mean.
     degree = 1 if len(item.categories or ()) == 2 else 4
     names = [name for name, (own, _) in DEPARTURES.items() if own <= degree]
     own, trend = np.array([DEPARTURES[name] for name in names]).T
     location = item_inputs(test.structure, test.values, i, test.z, test.x)[0]
-    is_flat = np.ptp(location) == 0
-
-    def axis(location: Floats, z: Floats) -> Floats:
-        return z[:, list(item.factors) or [0]].sum(axis=1) if is_flat else location
-
-    population = axis(location, test.z)
+    nodes, along, population = test.nodes(i), None, location
+    if np.ptp(location) == 0:
+        population, along = (z[:, list(item.factors) or [0]].sum(axis=1) for z in (test.z, nodes.z))
     centre, spread = population.mean(), population.std()
 
-    def means(nodes: Nodes, positions: Iterator[Position]) -> Floats:
-        (position,) = positions
-        place = axis(position.inputs[0], nodes.z.T[position.present])
-        along = np.vstack(
-            [np.ones(len(place)), legendre(2 * ndtr((place - centre) / spread) - 1, 3)]
-        )
-        products = np.zeros((len(names), len(nodes.rows)))
-        products[:, position.present] = position.polynomials(degree)[own - 1] * along[trend]
-        return nodes.mean(products)
+    def products(position: Position) -> Floats:
+        ranks = 2 * ndtr((position.place - centre) / spread) - 1
+        trends = np.vstack([np.ones(len(ranks)), legendre(ranks, 3)])
+        return position.polynomials(degree)[own - 1] * trends[trend]
 
-    return names, np.hstack(test.map([i], means))
+    return names, (nodes.rows, nodes.means(products, along))
 
 
 def _test_item(
-    test: ScoreTest, i: int, departures: tuple[list[str], Floats], totals: Floats, parts: Floats
+    test: ScoreTest, names: list[str], block: Block, joint: Joint
 ) -> tuple[int, float, float, float, str | None]:
-    names, quantities = departures
-    n = float(test.counts[test.rule.data.y.of_item(i)[0]].sum())
-    covariance = (parts * test.shares) @ parts.T
+    (rows, quantities), (totals, covariance, parts, shares) = block, joint
+    n = float(test.counts[rows].sum())
     sizes, axes = np.linalg.eigh(covariance)
     # What estimation has nearly absorbed would add degrees of freedom and no power.
     least = max(0.05 * sizes[-1], _LEAST_VARIANCE * n / test.n)
@@ -109,12 +104,12 @@ def _test_item(
         return round(n), np.nan, 0.0, np.nan, None
     whiten = (axes[:, -df:] / np.sqrt(sizes[-df:])).T
     # Heavy-tailed contributions widen the statistic, so match its variance as well as its mean.
-    kurtosis = test.shares @ ((whiten @ parts) ** 2).sum(axis=0) ** 2 - df * (df + 2)
+    kurtosis = shares @ ((whiten @ parts) ** 2).sum(axis=0) ** 2 - df * (df + 2)
     scale = 1 + max(float(kurtosis), 0) / (2 * df * test.n)
     statistic = ((whiten @ totals) ** 2).sum() / scale
     # What is left of a quantity that a parameter absorbs no longer means what its name says.
     variances = np.maximum(np.diag(covariance), 1e-12)
-    left = variances / np.maximum(quantities**2 @ test.shares, least)
+    left = variances / np.maximum(quantities**2 @ test.projection.shares[rows], least)
     worst = names[np.argmax(totals**2 / variances * (left >= 0.5 * left.max()))]
     return round(n), statistic, df / scale, chdtrc(df / scale, statistic), worst
 
@@ -134,27 +129,19 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
             f"{len(chosen)}. Choose them with items=."
         )
 
-    def ranks(nodes: Nodes, positions: Iterator[Position]) -> tuple[Ints, Any]:
-        table = np.zeros((len(chosen), len(nodes.rows)), np.float32)
-        for row, position in zip(table, positions, strict=True):
-            row[position.present] = position.polynomials(1)[0]
-        table *= np.sqrt(nodes.weights)
-        return nodes.starts, table
-
     with serial_blas(), progress("Residual dependence", delay=2) as report:
         test = ScoreTest(fit, "test residual dependence", random_seed, report)
-        blocks = test.map(chosen, ranks)
-        present = ~np.isnan([test.rule.data.y[i] for i in chosen])
-        both = (present * test.counts) @ present.T
-        squares = np.hstack([np.add.reduceat(r * r, starts, axis=1) for starts, r in blocks])
-        spreads = (squares * test.counts) @ present.T
+        ranks, present = Ranks(test, chosen), test.rule.data.y.present[chosen]
+        counted = (present * test.counts).T
+        both, spreads = as_array(present @ counted), as_array(ranks.squares.T @ counted)
         crossed, z = np.zeros((2, *both.shape))
-        for i in range(len(chosen) - 1):
-            report(f"item {i + 1}", 1 - (1 - i / len(chosen)) ** 2)
-            later = slice(i + 1, None)
-            products = np.hstack([np.add.reduceat(r[i] * r[later], s, axis=1) for s, r in blocks])
-            crossed[i, later] = products @ test.counts
+
+        def with_later(i: int) -> None:
+            products, later = ranks.with_later(i), slice(i + 1, None)
+            crossed[i, later] = test.counts @ products
             z[i, later] = _standard_normal(test, products, both[i, later])
+
+        list(test.map("pairs", with_later, range(len(chosen) - 1)))
     first, second = np.triu_indices(len(chosen), 1)
     with np.errstate(invalid="ignore"):
         correlation = crossed / np.sqrt(spreads * spreads.T)
@@ -173,13 +160,11 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
 
 
 @np.errstate(all="ignore")
-def _standard_normal(test: ScoreTest, products: Floats, n: Floats) -> Floats:
-    totals, parts = test.project(products)
-    squares = parts * parts
-    variance = squares @ test.shares
+def _standard_normal(test: ScoreTest, products: Any, n: Floats) -> Floats:
+    totals, variance, third = test.projection.apart(products)
     z = totals / np.sqrt(variance)
     # Rare answers make the total skewed; Wilson and Hilferty's cube root undoes that.
-    skewness = (squares * parts) @ test.shares / variance**1.5 / np.sqrt(test.n)
+    skewness = third / variance**1.5 / np.sqrt(test.n)
     root = np.cbrt(np.maximum(1 + skewness * z / 2, 0.1))
     z = 3 * z / (root * root + root + 1) + skewness / 6
     return np.where((n > 0) & (variance > _LEAST_VARIANCE * n / test.n), z, np.nan)
@@ -196,12 +181,6 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
     n = everyone.y.counts
     mean_square, pvalue = np.full((2, len(n)), np.nan)
 
-    def total(nodes: Nodes, positions: Iterator[Position]) -> Floats:
-        squares = np.zeros(len(nodes.rows))
-        for position in positions:
-            squares[position.present] += position.mean_square()
-        return nodes.mean(squares)
-
     if (answered := np.flatnonzero(n)).size:
         rows, k = everyone.take(answered), n[answered]
         weights = np.maximum(rows.weights, 1)
@@ -213,7 +192,7 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
         ]
         with serial_blas(), progress("Person fit", delay=2) as report:
             reference = Reference(fit, rows.unweighted(), np.concatenate(twins), rng, report)
-            totals = np.concatenate(reference.map(range(len(rows.y)), total))
+            totals = _sums_of_squares(reference)
         counts = reference.rule.data.y.counts
         excess = (totals - counts) / np.sqrt(counts)
         simulated = np.split(excess[reference.simulated], np.cumsum(sizes)[:-1])
@@ -222,3 +201,16 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
             pvalue[answered[own]] = 1 - better / (len(others) + 1)
         mean_square[answered] = totals[reference.observed] / k
     return pd.DataFrame({"n": n, "mean_square": mean_square, "pvalue": pvalue}, everyone.index)
+
+
+def _sums_of_squares(reference: Reference) -> Floats:
+    """By distinct row: the posterior mean of the sum of the squared residuals."""
+
+    def of_item(i: int) -> tuple[Ints, Floats]:
+        nodes = reference.nodes(i)
+        return nodes.rows, nodes.means(lambda position: position.mean_square()[None])[0]
+
+    totals = np.zeros(len(reference.counts))
+    for rows, squares in reference.map("residuals", of_item, range(len(reference.rule.data.y))):
+        totals[rows] += squares
+    return totals

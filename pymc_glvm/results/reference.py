@@ -1,7 +1,7 @@
 """The reference for model checks: the respondents, pooled with others drawn from the fit."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from itertools import batched
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,15 +9,14 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
-from pymc_glvm.estimation.information import row_scores
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes
-from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.parallel import map_parts, split_rows
 from pymc_glvm.progress import Report
+from pymc_glvm.results.item_nodes import ItemNodes
 from pymc_glvm.results.posteriors import Thinned, generator
-from pymc_glvm.results.residuals import Position
+from pymc_glvm.results.projection import Projection, SparseProjection
 from pymc_glvm.spec import simulation
-from pymc_glvm.spec.cells import gathered
+from pymc_glvm.spec.cells import SparseCells, gathered
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import item_inputs
 
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
 
 _CELLS = 2e6
 """How many CDFs a check evaluates, unless that leaves a respondent too few nodes."""
+_JOBS_AT_ONCE = 16
+_CELLS_AT_ONCE = 2**16
 
 
 def check_generator(fit: "Fit", random_seed: Seed) -> np.random.Generator:
@@ -55,14 +56,14 @@ class Reference:
         self.report, twins = report, data.take(like)
         self.z, self.x = simulation.draw_factors(structure, values, twins, rng), twins.x
         """The simulated respondents' factors and covariates."""
-        columns = []
+        columns, everyone = [], np.arange(max(len(data), len(twins)))
         for i, (item, (rows, y)) in enumerate(zip(structure.items, data.y.columns(), strict=True)):
-            own = np.arange(len(twins))[twins.y.of_item(i)[0]]
+            own = everyone[: len(twins)][twins.y.of_item(i)[0]]
             drawn = item.family.draw(
                 rng, *item_inputs(structure, values, i, self.z[own], self.x[:, own])
             )
             columns.append(
-                (np.append(np.arange(len(data))[rows], len(data) + own), np.append(y, drawn))
+                (np.append(everyone[: len(data)][rows], len(data) + own), np.append(y, drawn))
             )
         shape = len(structure.items), len(data) + len(twins)
         patterns, place = Data(
@@ -79,25 +80,43 @@ class Reference:
         """Each respondent's place among the distinct rows."""
         self.counts = np.bincount(self.observed, data.weights, len(patterns))
         """How many observed respondents each distinct row has."""
+        blocks = [b for part in self.rule.map(values, lambda _, own: list(own)) for b in part]
+        self._z = np.hstack([nodes.z for nodes in blocks])
+        self._weights = np.concatenate([nodes.weights for nodes in blocks])
+        sizes = np.concatenate([np.diff(b.starts, append=len(b.rows)) for b in blocks])
+        self._rows = np.arange(len(sizes)).repeat(sizes)
+        self.bounds = np.append(0, sizes.cumsum())
+        """Where each distinct row's nodes start, and where the last one's end."""
 
-    def map[R](
-        self, chosen: Iterable[int], function: Callable[[Nodes, Iterator[Position]], R]
-    ) -> list[R]:
-        """`function` of each block of nodes and the chosen items' positions at them."""
+    def nodes(self, i: int) -> ItemNodes:
+        """Those of the rows that have an answer to an item."""
+        data, bounds = self.rule.data, self.bounds
+        rows, y = data.y.of_item(i)
+        at: Ints | slice = slice(None)
+        if isinstance(rows, slice):
+            rows = np.arange(len(data))
+        else:
+            sizes = bounds[rows + 1] - bounds[rows]
+            bounds = np.append(0, sizes.cumsum())
+            at = np.repeat(self.bounds[rows] - bounds[:-1], sizes) + np.arange(bounds[-1])
+        item, z, weights = self.structure.items[i], self._z[:, at].T, self._weights[at]
+        # Covariates can be many, so they are never held for all the nodes at once.
+        who, most = self._rows[at], max(_CELLS_AT_ONCE // max(len(data.x), 1), 1024)
+        blocks = [
+            item_inputs(self.structure, self.values, i, z[span], data.x.take(who[span], axis=1))
+            for span in split_rows(len(who), most, most) or [slice(None)]
+        ]
+        varying = map(
+            np.concatenate, zip(*(b[: len(b) - item.family.has_cuts] for b in blocks), strict=True)
+        )
+        inputs = [*varying, blocks[0][-1]] if item.family.has_cuts else list(varying)
+        return ItemNodes(item, rows, y, bounds, at, weights, z, inputs)
 
-        def run(conditional: Conditional, blocks: Iterator[Nodes]) -> list[R]:
-            data, found = conditional.data, []
-            for nodes in blocks:
-                z, x = nodes.z.T, data.x[:, nodes.rows]
-                positions = (
-                    Position(self.structure, self.values, i, data.y[i][nodes.rows], z, x)
-                    for i in chosen
-                )
-                found.append(function(nodes, positions))
-                self.report("residuals", None)
-            return found
-
-        return [block for part in self.rule.map(self.values, run) for block in part]
+    def map[T, R](self, status: str, function: Callable[[T], R], jobs: Sequence[T]) -> Iterator[R]:
+        """`function` of each job, on the threads. Few results are held at a time."""
+        for done, batch in enumerate(batched(jobs, _JOBS_AT_ONCE)):
+            self.report(status, done * _JOBS_AT_ONCE / len(jobs))
+            yield from map_parts(function, batch)
 
 
 class ScoreTest(Reference):
@@ -121,28 +140,10 @@ class ScoreTest(Reference):
         like = representatives(data.weights, self.n_simulated(fit), rng)
         super().__init__(fit, data, like, rng, report)
         self.n = data.n_obs
-        self.shares = self.rule.data.weights / self.rule.data.weights.sum()
+        self.is_sparse = isinstance(self.rule.data.y, SparseCells)
+        kind = SparseProjection if self.is_sparse else Projection
+        self.projection = kind(self.rule, self.values, self.rule.data.weights, self.counts)
 
     @staticmethod
     def n_simulated(fit: "Fit") -> int:
         return max(4000, 4 * fit.structure.table.n_free)
-
-    @cached_property
-    def _basis(self) -> Floats:
-        """Rows by orthonormal combinations of the gradients."""
-        scores = row_scores(self.rule, self.values)
-        scores /= np.maximum(np.sqrt(self.shares @ scores**2), 1e-150)
-        # An exploratory model's rotations leave some combinations with nothing but rounding.
-        sizes, axes = np.linalg.eigh((scores.T * self.shares) @ scores)
-        return scores @ (axes[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9]))
-
-    def project(self, quantities: Floats) -> tuple[Floats, Floats]:
-        """From quantities by rows: their totals over root n, and the rows' contributions, whose
-        moments under `shares` give the totals' distribution."""
-        basis = self._basis
-        rest = quantities - ((quantities * self.shares) @ basis) @ basis.T
-        size = self.rule.data.weights.sum()
-        centred = rest - (rest @ self.shares)[:, None]
-        return rest @ self.counts / np.sqrt(self.n), centred * np.sqrt(
-            size / (size - basis.shape[1])
-        )

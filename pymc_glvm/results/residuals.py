@@ -8,13 +8,13 @@ from scipy.special import ndtri_exp
 
 from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.families.base import Family
 from pymc_glvm.parallel import Parts, serial_blas
 from pymc_glvm.progress import progress
 from pymc_glvm.results.posteriors import generator, posterior_draws, respondents
 from pymc_glvm.results.predictions import item_index
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import item_inputs
-from pymc_glvm.spec.structure import Structure
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -27,16 +27,12 @@ class Position:
     """
 
     def __init__(
-        self, structure: Structure, values: Floats, i: int, y: Floats, z: Floats, x: Floats
+        self, family: Family, y: Floats, inputs: list[Floats], place: Floats | None = None
     ) -> None:
-        family = structure.items[i].family
-        self.present = ~np.isnan(y)
-        """Which of the given answers all results are for."""
-        if not self.present.all():
-            y, z, x = y[self.present], z[self.present], x[:, self.present]
-        self.inputs = item_inputs(structure, values, i, z, x)
-        self._below, self._above = family.log_tails(y, *self.inputs)
-        self._mass = family.log_mass(y, *self.inputs)
+        self.place = inputs[0] if place is None else place
+        """What trends in the residuals run along."""
+        self._below, self._above = family.log_tails(y, *inputs)
+        self._mass = family.log_mass(y, *inputs)
 
     @np.errstate(all="ignore")
     def normal_score(self, share: Any) -> Floats:
@@ -101,7 +97,8 @@ def residual_table(fit: "Fit", data: Data, chosen: list[int], rng: np.random.Gen
 
         def fill(i: int, row: Floats, stream: np.random.Generator) -> None:
             rows, y = data.y.of_item(i)
-            position = Position(fit.structure, fit.values, i, y, z[rows], data.x[:, rows])
+            inputs = item_inputs(fit.structure, fit.values, i, z[rows], data.x[:, rows])
+            position = Position(fit.structure.items[i].family, y, inputs)
             row[:] = np.nan
             row[rows] = position.normal_score(stream.random(len(y)))
 

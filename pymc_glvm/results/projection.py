@@ -1,0 +1,169 @@
+"""What is left of quantities after their regression on the respondents' gradients.
+
+A quantity's total is over the observed respondents and divided by root n. Its rows' contributions,
+`parts`, have moments under `shares` that give the total's distribution.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.estimation.information import row_scores
+from pymc_glvm.estimation.rules import Nodes, Rule
+from pymc_glvm.estimation.scores import Scorer
+from pymc_glvm.kernels.layout import Outputs
+from pymc_glvm.kernels.scores import Moments
+from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.spec.cells import as_array
+
+type Block = tuple[Ints, Floats]
+"""Some rows, and quantities by those rows. All other rows have zeros."""
+
+
+class Joint(NamedTuple):
+    totals: Floats
+    covariance: Floats
+    parts: Floats
+    shares: Floats
+    """Of the rows in `parts`."""
+
+
+class Projection:
+    """For a full table of cells."""
+
+    def __init__(self, rule: Rule, values: Floats, weights: Floats, counts: Floats) -> None:
+        """`weights` are the rows' pooled numbers of respondents, and `counts` the observed ones."""
+        self.shares, self._counts = weights / weights.sum(), counts / np.sqrt(counts.sum())
+        rank = self._prepare(rule, values)
+        self._inflation = np.sqrt(weights.sum() / (weights.sum() - rank))
+        self._totals, self._means = self._counts @ self._basis, self.shares @ self._basis
+
+    def _prepare(self, rule: Rule, values: Floats) -> int:
+        scores = row_scores(rule, values)
+        whiten = _whitener(scores, self.shares)
+        self._basis: Any = scores @ whiten
+        return whiten.shape[1]
+
+    def together(self, blocks: list[Block]) -> Iterator[Joint]:
+        """The joint distribution within each block."""
+        ends = np.cumsum([len(quantities) for _, quantities in blocks])
+        table = np.zeros((ends[-1], len(self.shares)))
+        views = np.split(table, ends[:-1])
+        for view, (rows, quantities) in zip(views, blocks, strict=True):
+            view[:, rows if len(rows) < len(self.shares) else slice(None)] = quantities
+        table -= ((table * self.shares) @ self._basis) @ self._basis.T
+        for parts in views:
+            totals = parts @ self._counts
+            parts -= (parts @ self.shares)[:, None]
+            parts *= self._inflation
+            yield Joint(totals, (parts * self.shares) @ parts.T, parts, self.shares)
+
+    @cached_property
+    def _single(self) -> tuple[Any, Any]:
+        # An orthonormal basis loses nothing that matters in single precision, and is twice as fast.
+        return self._basis.astype(np.float32), self.shares.astype(np.float32)
+
+    def apart(self, quantities: Any) -> tuple[Floats, Floats, Floats]:
+        """From rows by quantities: each one's total, variance and third moment."""
+        basis, shares = self._single
+        slopes = basis.T @ (quantities * shares[:, None])
+        rest = basis @ slopes
+        np.subtract(quantities, rest, out=rest)
+        totals, mean = np.array([self._counts, shares], np.float32) @ rest
+        rest -= mean
+        powers = rest * rest
+        variance = shares @ powers
+        powers *= rest
+        return totals, variance * self._inflation**2, shares @ powers * self._inflation**3
+
+
+class SparseProjection(Projection):
+    """Visits only the rows in which a quantity is not zero.
+
+    Totals and covariances are exact. Higher moments leave out the other rows, whose small and many
+    contributions are as good as normal.
+    """
+
+    def _prepare(self, rule: Rule, values: Floats) -> int:
+        self._basis = sparse.vstack(rule.map(values, _sparse_scores), "csr")
+        whiten = _whitener(self._basis, self.shares)
+        self._inverse = whiten @ whiten.T
+        return whiten.shape[1]
+
+    def together(self, blocks: list[Block]) -> Iterator[Joint]:
+        crosses = [(own * self.shares[rows]) @ self._basis[rows] for rows, own in blocks]
+        ends = np.cumsum([len(cross) for cross in crosses])[:-1]
+        every_slope = np.split(np.vstack(crosses) @ self._inverse, ends)
+        for (rows, own), cross, slopes in zip(blocks, crosses, every_slope, strict=True):
+            shares = self.shares[rows]
+            mean = own @ shares - slopes @ self._means
+            covariance = (own * shares) @ own.T - cross @ slopes.T - np.outer(mean, mean)
+            parts = own - (self._basis[rows] @ slopes.T + mean).T
+            totals = own @ self._counts[rows] - slopes @ self._totals
+            yield Joint(totals, covariance * self._inflation**2, parts * self._inflation, shares)
+
+    def apart(self, quantities: Any) -> tuple[Floats, Floats, Floats]:
+        listed = quantities.T.tocsr().astype(float)
+        found, used = np.zeros((3, listed.shape[0])), np.flatnonzero(np.diff(listed.indptr))
+        listed = listed[used]
+        rows, which = listed.indices, np.arange(len(used)).repeat(np.diff(listed.indptr))
+        shares, scores = self.shares[rows], self._basis[rows]
+        # Each entry of `scores` belongs to one cell of a table of quantities by parameters.
+        width, sizes = len(self._inverse), np.diff(scores.indptr)
+        cells = (which * width).repeat(sizes) + scores.indices
+        weighted = (listed.data * shares).repeat(sizes) * scores.data
+        cross = np.bincount(cells, weighted, len(used) * width).reshape(len(used), width)
+        slopes = cross @ self._inverse
+        mean = listed @ self.shares - slopes @ self._means
+        scores.data *= slopes.take(cells)
+        rest = listed.data - scores.sum(axis=1) - mean[which]
+        variance = listed**2 @ self.shares - np.einsum("kp,kp->k", cross, slopes) - mean**2
+        found[:, used] = (
+            listed @ self._counts - slopes @ self._totals,
+            variance * self._inflation**2,
+            np.bincount(which, shares * rest * rest * rest, len(used)) * self._inflation**3,
+        )
+        return found[0], found[1], found[2]
+
+
+def _whitener(scores: Any, shares: Floats) -> Floats:
+    """Parameters by combinations of their gradients that are orthonormal under `shares`."""
+    if not (size := scores.shape[1]):
+        return np.empty((0, 0))
+    weighted = scores * np.sqrt(shares)[:, None]
+    gram = as_array(weighted.T @ weighted)
+    sds = np.maximum(np.sqrt(gram.diagonal()), 1e-150)
+    # An exploratory model's rotations leave some combinations with nothing but rounding.
+    root, order, rank, _ = lapack.dpstrf(gram / sds / sds[:, None], tol=1e-9)
+    whiten, kept = np.zeros((size, rank)), order[:rank] - 1
+    if rank:
+        whiten[kept] = np.triu(lapack.dtrtri(root[:rank, :rank])[0]) / sds[kept, None]
+    return whiten
+
+
+def _sparse_scores(conditional: Conditional, blocks: Iterator[Nodes]) -> sparse.csr_array:
+    """Respondents by free parameters: the gradients in those that their answers involve."""
+    problem: Any = conditional.model
+    table, y = problem.table, conditional.data.y
+    entries = [at for at, entry in enumerate(table.entries) if entry.of_item]
+    owners, free = np.array([table.entries[at].owner for at in entries]), table.free[entries]
+    uses = sparse.csr_array(
+        (np.ones((free >= 0).sum()), (owners[free >= 0], free[free >= 0])), (len(y), table.n_free)
+    )
+    shared = sparse.csr_array([np.isin(np.arange(table.n_free), problem.prior.free)])
+    scores = (y.present.T @ uses).tocsr() + shared[np.zeros(y.shape[1], int)]
+    scorer, buffer = Scorer(conditional, problem.moves[:0], Outputs()), np.zeros((0, table.n_free))
+    for nodes in blocks:
+        if len(buffer) < len(nodes.loglik):
+            buffer = np.zeros((len(nodes.loglik), table.n_free))
+        scorer.add(nodes, Moments(means=buffer))
+        bounds = scores.indptr[nodes.rows[0] : nodes.rows[-1] + 2]
+        at = slice(bounds[0], bounds[-1])
+        cells = np.arange(len(nodes.loglik)).repeat(np.diff(bounds)), scores.indices[at]
+        scores.data[at], buffer[cells] = buffer[cells], 0.0
+    return scores
