@@ -1,6 +1,9 @@
 """The conjugate update of `mu`'s coefficients: a regression of the latent responses."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.graph.priors import Priors
@@ -45,13 +48,14 @@ class Regression:
                 self._design[
                     i, t, blocks.column[np.searchsorted(blocks.places, table.free[at])]
                 ] = 1
-        self._members = 1.0 * (blocks.of_item == np.arange(blocks.count)[:, None])
+        self._members = sparse.eye_array(blocks.count, format="csc")[:, blocks.of_item].tocsr()
+        """Blocks by items."""
         self._sigma = np.array(
             [[*structure.positions(i, "sigma"), -1][0] for i in range(len(items))]
         )
-        self._missing = np.isnan(data.y.dense())
-        self._present = 1.0 - self._missing if self._missing.any() else None
-        self._counts = self._members @ (~self._missing).sum(axis=1)
+        counts = np.array([len(y) for _, y in data.y.columns()])
+        self._present = data.y.present if counts.min() < len(data) else None
+        self._counts = self._members @ counts
         is_binary = [
             item.family.normal_response == "thresholded" and not item.family.has_cuts
             for item in items
@@ -59,30 +63,35 @@ class Regression:
         has_scale = ~np.array(is_binary) | self._fixed.any(axis=1)
         self._expands = (self._members @ has_scale == 0) & ~self._loc.any(axis=1)
 
-    def update(
-        self, theta: Floats, z: Floats, responses: Floats, rng: np.random.Generator
-    ) -> Floats:
-        """`responses` is items by respondents, and is overwritten."""
+    def update(self, theta: Floats, z: Floats, responses: Any, rng: np.random.Generator) -> Floats:
+        """`responses` is items by respondents, with zeros for missing. It may be sparse."""
         basis = np.empty((len(self._terms), z.shape[1]))
         for row, term in zip(basis, self._terms, strict=True):
             row[:] = term_values(self.structure, term, z.T, self.data.x)
         if self._present is None:
             gram = basis @ basis.T
         else:
-            responses[self._missing] = 0.0
             gram = np.stack([self._present @ (basis * row).T for row in basis], axis=1)
         cross = responses @ basis.T - (gram @ self._fixed[:, :, None])[:, :, 0]
         log_sds = np.append(self.structure.table.expand(theta), 0.0)[self._sigma]
-        weights, design = self._members * np.exp(-2 * log_sds), self._design
+        weights, design = np.exp(-2 * log_sds)[:, None], self._design
         count, width = self._loc.shape
-        precision = weights @ (design.mT @ gram @ design).reshape(len(design), -1)
+        precision = self._members @ (weights * (design.mT @ gram @ design).reshape(len(design), -1))
         precision[:, :: width + 1] += self._precision
-        pull = weights @ (cross[:, None] @ design)[:, 0] + self._precision * self._loc
+        pull = self._members @ (weights * (cross[:, None] @ design)[:, 0])
+        pull += self._precision * self._loc
         roots = np.linalg.inv(np.linalg.cholesky(precision.reshape(count, width, width)))
         mean = (roots @ pull[:, :, None])[:, :, 0]
         if (own := self._expands).any():
-            total = self._members[own] @ np.einsum("in,in->i", responses, responses)
+            total = (self._members @ _squares(responses))[own]
             residual = total - (mean[own] ** 2).sum(axis=1)
             mean[own] *= np.sqrt(rng.chisquare(self._counts[own]) / residual)[:, None]
         drawn = ((mean + rng.standard_normal(mean.shape))[:, None] @ roots)[:, 0]
         return self.blocks.scatter(drawn, theta)
+
+
+def _squares(responses: Any) -> Floats:
+    """Each item's sum of them."""
+    if sparse.issparse(responses):
+        return np.bincount(responses.indices, responses.data**2, responses.shape[0])
+    return np.einsum("in,in->i", responses, responses)

@@ -20,6 +20,7 @@ from pymc_glvm.steps.conjugate import Regression, is_conjugate
 from pymc_glvm.steps.expansion import FactorMove
 from pymc_glvm.steps.gibbs import MengSchillingGibbs
 from pymc_glvm.steps.items import ItemMetropolis
+from pymc_glvm.steps.responses import Responses
 
 _TUNING_SWEEPS = 2
 _MOST_SWEEPS = 30
@@ -73,6 +74,8 @@ class FactorModelSweeps(BlockedStep):
         # Made here, in the worker, because they hold the addresses of machine code.
         self._items = ItemMetropolis(self.problem, self.data, self.priors)
         self._factors = FactorMove(self.problem, self.priors)
+        if self._regression is not None:
+            self._responses = Responses(self.data, self.problem.structure.n_factors)
         conditional = self._conditional(theta)
         self._z = find_modes(conditional).main.modes
         self._latent.draw(conditional, self._z, Schedule(4, 1))
@@ -105,8 +108,7 @@ class FactorModelSweeps(BlockedStep):
         if self._regression is None:
             self._latent.draw(conditional, self._z, self._schedule)
         else:
-            assert isinstance(self._latent, MengSchillingGibbs)
-            responses = self._latent.augment(conditional, self._z, self._schedule).responses[:, 0]
+            responses = self._responses.draw(conditional, self._z, self._schedule, self.rng)
             theta = self._regression.update(theta, self._z, responses, self.rng)
         theta = self._turned(theta, by_factors=True)
         theta, self._chances[0] = self._items.update(theta, self._z, self.rng, rate)
