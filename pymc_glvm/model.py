@@ -16,6 +16,7 @@ from pymc_glvm.families.base import Family
 from pymc_glvm.progress import progress
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.html import model_html
+from pymc_glvm.results.predictions import covariate_columns
 from pymc_glvm.spec import simulation
 from pymc_glvm.spec.build import build_structure
 from pymc_glvm.spec.checks import check_data
@@ -218,7 +219,7 @@ class Model(Bayesian):
         return pd.concat([pd.DataFrame(answers, frame.index), frame], axis=1)
 
     def _covariate_columns(self, table: Table) -> pd.DataFrame | None:
-        used = {name for terms in self.structure.covariates for c in terms for name in c.columns}
+        used = covariate_columns(self.structure)
         return table.subset(lambda column: str(column) in used)
 
     def _require_data(self, action: str) -> Data:

@@ -1,6 +1,7 @@
 """What follows from draws of the parameters: scores, log-likelihoods and predictive draws."""
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pymc_glvm.estimation.adaptive import Importance
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes, Rule
+from pymc_glvm.estimation.rules import Rule
 from pymc_glvm.graph import observed
 from pymc_glvm.graph.joint import empty_model, first_values
 from pymc_glvm.graph.parameters import add_parameters
@@ -28,6 +29,7 @@ from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
 from pymc_glvm.posterior.modes import find_modes
 from pymc_glvm.progress import progress
+from pymc_glvm.results.posteriors import resample
 from pymc_glvm.spec import simulation
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.structure import Structure
@@ -90,14 +92,9 @@ def factor_draws(
 
 def _resampled(rule: Rule, values: Floats, rng: np.random.Generator) -> Floats:
     """One node for each respondent, by their weights."""
-    shift = rng.random()  # The nodes are already randomised for each respondent.
-
-    def pick(nodes: Nodes) -> Floats:
-        at = np.searchsorted(np.cumsum(nodes.weights), np.arange(len(nodes.loglik)) + shift)
-        return nodes.z[:, np.minimum(at, len(nodes.weights) - 1)]
-
-    parts = rule.map(values, lambda _, blocks: np.hstack([pick(nodes) for nodes in blocks]))
-    return np.ascontiguousarray(np.hstack(parts))
+    shift = np.full((1, 1), rng.random())  # The nodes are already randomised for each respondent.
+    parts = rule.map(values, lambda _, blocks: [b.z[:, resample(b, shift)[:, 0]] for b in blocks])
+    return np.ascontiguousarray(np.hstack(list(chain(*parts))))
 
 
 def scores(

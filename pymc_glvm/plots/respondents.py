@@ -28,6 +28,7 @@ from pymc_glvm.results.posteriors import respondents
 from pymc_glvm.results.predictions import find_factor
 from pymc_glvm.results.reference import check_generator, representatives
 from pymc_glvm.results.residuals import residual_table
+from pymc_glvm.results.scores import factor_scores
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -101,7 +102,8 @@ def plot_scores(
     names = structure.factors if factors is None else as_names(factors)
     chosen = [structure.factors[find_factor(structure, str(name))] for name in names]
     rows = respondents(fit, data, "plot scores")
-    scores, weights = fit.scores(data), rows.weights
+    seed, weights = fit.record.random_seed, rows.weights
+    scores = fit.scores() if data is None else factor_scores(structure, fit.values, rows, seed)
     outside = _aligned(against, scores.index)
     keep = outside.notna().to_numpy() & (weights > 0)
     if data is None:

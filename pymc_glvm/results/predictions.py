@@ -136,7 +136,7 @@ def read_points(
     structure: Structure, at: Any, chosen: list[int]
 ) -> tuple[pd.Index, Floats, Floats]:
     """The index, factors (rows by factors) and covariates of the points that a user names."""
-    known = [*structure.factors, *_covariate_columns(structure)]
+    known = [*structure.factors, *covariate_columns(structure)]
     if isinstance(at, Mapping):
         for name in at:
             if str(name) not in known:
@@ -164,7 +164,7 @@ def read_points(
     part = replace(
         structure, items=tuple(structure.items[i] for i in chosen), latent=(), groups=None
     )
-    if absent := [name for name in _covariate_columns(part) if name not in given]:
+    if absent := [name for name in covariate_columns(part) if name not in given]:
         raise DataError(
             f"These items depend on {listing(absent)}, so at= needs a value for each, as in "
             f"at={{{absent[0]!r}: ...}}."
@@ -176,7 +176,8 @@ def read_points(
     return frame.index, z, x
 
 
-def _covariate_columns(structure: Structure) -> list[str]:
+def covariate_columns(structure: Structure) -> list[str]:
+    """The columns of the data that the covariates are made from."""
     names = (name for terms in structure.covariates for c in terms for name in c.columns)
     return list(dict.fromkeys(names))
 
