@@ -18,7 +18,8 @@ MCSE_SHARE = 0.1
 EXPECTED_LOSS = 0.2
 """The largest expected shortfall of the log-likelihood from its maximum."""
 _LEAST_ITERATIONS = 24
-_BATCHES = 24
+_BATCHES = 32
+_MOST_CORRELATION = 0.6
 _DISCARDED = 0.15
 
 
@@ -68,17 +69,20 @@ class Averager:
         points, gradients = np.array(self.points[first:]), np.array(self.gradients[first:])
         targets = points + gradients @ covariance
         centre, target = (draws @ rows / draws.sum() for rows in (points, targets))
-        errors = _batch_errors(targets - target, draws, min(_BATCHES, max(2, len(draws) // 2)))
+        errors = _batch_errors(targets - target, draws, min(_BATCHES, len(draws)))
 
         def loss(deviations: Floats) -> float:
             return float(0.5 * ((deviations @ information) * deviations).sum())
 
+        # Slow chains tie neighbouring batches together. Their correlation shows by how much, and
+        # pooling over the parameters makes up for their being so few.
+        lagged = 0.5 * ((errors[1:] @ information) * errors[:-1]).sum()
+        errors *= np.sqrt(_inflation(lagged / (loss(errors) or 1.0), len(errors)))
         half = len(draws) // 2
         late = draws[half:] @ targets[half:] / draws[half:].sum()
         limit = 2 * max(loss(errors), 0.1 * EXPECTED_LOSS)
         drifting = loss(late - target) > limit or loss(target - centre) > EXPECTED_LOSS / 2
-        # Slow chains tie neighbouring batches together. Three long ones show by how much, and
-        # pooling over the parameters makes up for their being so few.
+        # Three long batches show a longer memory, such as that of a chain stuck in a tail.
         long = _batch_errors(targets - target, draws, 3)
         errors *= np.sqrt(np.clip(loss(long) / (loss(errors) or 1.0), 1, 4))
         worst = ((errors**2).sum(axis=0) / np.diag(covariance)).max()
@@ -92,6 +96,15 @@ class Averager:
             shortfall,
             drifting or len(draws) < _LEAST_ITERATIONS,
         )
+
+
+def _inflation(correlation: float, count: int) -> float:
+    """The variance of the mean of an autoregression, over what its spread suggests. Measuring
+    from the series' own mean lowers both that spread and the correlation."""
+    count = max(count, _LEAST_ITERATIONS)  # With fewer, the error only sets the next draws.
+    correlation = np.clip(correlation + (1 + 3 * correlation) / (count - 3), 0, _MOST_CORRELATION)
+    time = (1 + correlation) / (1 - correlation)
+    return float(time * (count - 1) / (count - time))
 
 
 def _batch_errors(deviations: Floats, draws: Floats, count: int) -> Floats:

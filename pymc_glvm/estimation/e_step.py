@@ -83,7 +83,7 @@ class Chains:
             is_lost = self.geometry.main.distances(before[:, :, None])[:, 0] > _LOST
             is_lost[self.geometry.rows] = False
             self.state[:, is_lost] = self._modes[:, is_lost]
-        self.step.tune = request.tune
+        self.step.tune, self.step.may_overshoot = request.tune, not request.control
         batch, parts = max(1, _POINTS // len(data)), []
         if len(self.geometry.rows):  # The step hops between modes once for each batch.
             batch = min(batch, _DRAWS_PER_HOP)

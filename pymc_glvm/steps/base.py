@@ -29,6 +29,10 @@ class LatentStep(BlockedStep):
     `pm.sample` calls `step`, and Monte Carlo EM calls `draw`, on which `step` is built.
     """
 
+    may_overshoot = True
+    """Whether moves may pass the posterior's centre. That steadies the mean of the draws, but
+    slows their spread, which is all that a control variate leaves."""
+
     def __init__(
         self,
         vars: Any = None,

@@ -62,6 +62,8 @@ class LatentLangevin(LatentStep):
         if len(self._geometry.rows):
             hop(conditional, self._geometry, state, self.rng)
             jumps = np.union1d(jumps, self._geometry.rough_factors)
+        if not self.may_overshoot:
+            self._step_sizes.clip(max=1.0, out=self._step_sizes)
         tuning = Tuning(self._geometry.main.roots, self._step_sizes, rate, jumps)
         record = Record(np.empty((q, schedule.draws, n)), *np.zeros((2, schedule.draws)))
         langevin_sweeps(
