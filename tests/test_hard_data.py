@@ -11,7 +11,9 @@ from oracles import binary_items, binary_loglik, normal_items, normal_loglik
 from scipy import stats
 
 import pymc_glvm as glvm
-from pymc_glvm.estimation import driver, limits
+from pymc_glvm import memory
+from pymc_glvm.estimation import driver
+from pymc_glvm.estimation.inference import posterior_rule
 
 from random_models import random_model
 
@@ -252,10 +254,18 @@ def test_random_models_reach_the_best_of_several_starts(seed):
 
 
 def test_an_item_that_is_nearly_a_step_still_has_standard_errors():
-    """The grid that is accurate for this log-likelihood makes its information indefinite."""
+    """Grids that are accurate for this log-likelihood make its information indefinite."""
     fit = random_model(3).fit(**QUIET)
     assert fit.params.abs().max() > 8
     assert fit.summary()["se"].notna().all()
+
+    # The log-likelihood falls by a half at one standard error along any line, were it quadratic.
+    inference = fit.uncertainty.base
+    rule = posterior_rule(inference.problem, inference.patterns, inference.values, 0).sharpened()
+    for at in np.argsort(-np.abs(inference.values))[:3]:
+        step = 0.1 * inference.covariance[at] / np.sqrt(inference.covariance[at, at])
+        around = [rule.loglik(inference.values + side * step) for side in (-1, 0, 1)]
+        assert np.diff(around, 2)[0] / 0.1**2 == pytest.approx(-1, abs=0.3)
 
 
 def test_requests_that_cannot_fit_are_refused(monkeypatch):
@@ -265,7 +275,6 @@ def test_requests_that_cannot_fit_are_refused(monkeypatch):
     huge = glvm.Model(normal_items(20, np.ones((600, 1))), glvm.Normal(), factors=20)
     with pytest.raises(glvm.ModelError, match=r"13,200 free parameters.*equal="):
         huge.fit()
-    memory = limits.psutil.virtual_memory()._replace(total=2**20)
-    monkeypatch.setattr(limits.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(memory, "installed", lambda: 2**20)
     with pytest.raises(glvm.ModelError, match="GiB"):
         wide.fit()

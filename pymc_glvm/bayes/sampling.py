@@ -17,9 +17,9 @@ from pymc_glvm.bayes.start import chain_start
 from pymc_glvm.errors import ModelError, suggest, whole_number
 from pymc_glvm.estimation import choice, limits
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.graph.observed import check_memory
 from pymc_glvm.graph.parameters import SYMMETRY
 from pymc_glvm.graph.priors import Priors
+from pymc_glvm.memory import check_memory
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.structure import Structure

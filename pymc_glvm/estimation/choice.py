@@ -32,18 +32,16 @@ def _items_cost(problem: Problem, data: Respondents) -> float:
 
 
 def lattice_cost(problem: Problem, data: Respondents, lattice: Lattice) -> float:
-    if lattice.size() > grid.MAX_NODES / 2:
+    if (size := lattice.size()) > grid.MAX_NODES / 2:
         return math.inf
-    items = problem.structure.items
-    sizes = {factors: lattice.size(factors) for factors in {item.factors for item in items}}
-    shares = np.array([len(margin.values) for margin in data.margins], dtype=float)
+    forms, present = problem.structure.forms, data.present_share
+    sizes = {own: lattice.size(own) for own in {item.factors for item in forms.examples}}
+    shares = np.array([len(margin.weights) for margin in data.margins], dtype=float)
     shares /= min(len(data), MOST_COLUMNS)
-    shares[[any(term.covariates for term in item.terms) for item in items]] = 1.0
-    per_node = 0.25 * data.present_share + shares.clip(max=data.present_share) * _density_costs(
-        problem
-    )
-    joint = lattice.size() * (2.0 + len(sizes) + 40 * bool(problem.structure.latent))
-    return len(data) * (joint + per_node @ [sizes[item.factors] for item in items])
+    shares[forms.spread([any(t.covariates for t in item.terms) for item in forms.examples])] = 1.0
+    per_node = 0.25 * present + np.minimum(shares, present) * _density_costs(problem)
+    joint = size * (2.0 + len(sizes) + 40 * bool(problem.structure.latent))
+    return len(data) * (joint + per_node @ forms.spread([sizes[i.factors] for i in forms.examples]))
 
 
 def _adaptive_cost(
@@ -51,7 +49,6 @@ def _adaptive_cost(
 ) -> tuple[float, int]:
     """The cost at the order that a few rows show to be accurate, and that order."""
     per_node = len(data) * (80 + 2 * _items_cost(problem, data))
-    sample = data.sample(_PROBE_ROWS, np.random.default_rng(0))
     q, best = problem.structure.n_factors, (math.inf, ORDERS[0])
     for order in ORDERS:
         cost = per_node * hermite_size(order, q)
@@ -60,6 +57,7 @@ def _adaptive_cost(
         if cost > to_beat or to_beat < _NEGLIGIBLE_COST:
             return math.inf, order
         best = cost, order
+        sample = data.sample(_PROBE_ROWS, 0)
         # The sample's weights are inflated, so its own verdict would be too harsh.
         if GaussHermite(problem, sample, values, order).check(values)[0] < 3 * LOGLIK_TOLERANCE:
             break

@@ -1,5 +1,9 @@
 """Name the estimates that have run to a boundary."""
 
+from collections.abc import Sized
+from functools import cache
+from itertools import cycle
+
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
@@ -9,11 +13,11 @@ from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.predictors import FactorDistribution, term_values
 from pymc_glvm.spec.structure import Structure
-from pymc_glvm.spec.terms import Term
 
 _STEEPEST = {"logit": 12.0, "probit": 7.0, "log": 5.0}
 """By link, the sd of a predictor over the factors beyond which an item is a step, not a curve."""
 _STEEPEST_SCALE = 2.0
+"""The same for `sigma`. It is the lowest of them."""
 _WIDEST_SE = 3.0
 _ROWS = 400
 
@@ -28,46 +32,52 @@ def boundary_problems(
         sizes /= len(sample)
     else:
         sizes = _sizes(structure, values, np.empty((0, 1)))
-    problems, predictors = [], iter(sizes.tolist())
+    own, links = structure.coefficients, [item.family.links for item in structure.items]
+    typical = [dict.fromkeys(item.predictors, 0.0) for item in structure.items]
+    clauses: dict[int, str | None] = {}
+    for (i, name), (mean, spread) in zip(own.predictors, sizes.tolist(), strict=True):
+        typical[i][name] = mean
+        if spread > _STEEPEST_SCALE and (table.free[at := structure.positions(i, name)] >= 0).any():
+            terms = structure.items[i].predictors[name]
+            labels = [table.labels[a] for a, t in zip(at, terms, strict=True) if t.curves]
+            clauses[i] = clauses.get(i) or _steepness(name, links[i][name], spread, labels)
     for i, (item, margin) in enumerate(zip(structure.items, data.margins, strict=True)):
-        typical, clause = {}, None
-        for name, terms in item.predictors.items():
-            (typical[name], spread), at = next(predictors), structure.positions(i, name)
-            if (table.free[at] >= 0).any():
-                labels = [table.labels[a] for a, t in zip(at, terms, strict=True) if t.curves]
-                clause = clause or _steepness(name, item.family.links[name], spread, labels)
-        held = [n for n in typical if n != "mu" and _is_held(table, structure.positions(i, n))]
-        if not clause and len(margin.values) > 1:
+        if not (item.categories or clauses.get(i)) and len(margin.values) > 1:
+            held = [
+                n for n in typical[i] if n != "mu" and _is_held(table, structure.positions(i, n))
+            ]
             y = margin.repeated()[0]
             if held:  # What the user has fixed has run nowhere, so the start's value stands in.
                 ordinary = item.family.start(y, 0.5).intercepts
-                typical |= {name: ordinary.get(name, 0.0) for name in held}
-            clause = item.family.degeneracy(y, **typical)
-        if clause:
-            problems.append(f"Item {item.name!r}: {clause.rstrip('.')}.")
+                typical[i] |= {name: ordinary.get(name, 0.0) for name in held}
+            clauses[i] = item.family.degeneracy(y, **typical[i])
+    problems = [
+        f"Item {structure.items[i].name!r}: {clause.rstrip('.')}."
+        for i, clause in sorted(clauses.items())
+        if clause
+    ]
     return problems + _factor_problems(structure, table, values)
+
+
+@cache
+def _noise(n_factors: int) -> Floats:
+    return np.random.default_rng(0).standard_normal((_ROWS, n_factors))
 
 
 def _sizes(structure: Structure, values: Floats, x: Floats) -> Floats:
     """For each predictor of each item: its mean, and how far the factors typically move it."""
-    x = x[:, np.linspace(0, x.shape[1] - 1, _ROWS).astype(int)]
+    x, own = x[:, np.arange(_ROWS) * x.shape[1] // _ROWS], structure.coefficients
     centre = FactorDistribution(structure).means(values, x).T
-    noise = np.random.default_rng(0).standard_normal(centre.shape)
-    z = centre + noise @ np.linalg.cholesky(structure.correlation(values)).T
-    predictors = [
-        (i, *own) for i, item in enumerate(structure.items) for own in item.predictors.items()
-    ]
-    places: dict[Term, int] = {}
-    columns = [[places.setdefault(term, len(places)) for term in terms] for *_, terms in predictors]
-    coefficients = np.zeros((len(predictors), len(places)))
-    for row, own, (i, name, _) in zip(coefficients, columns, predictors, strict=True):
-        row[own] = values[structure.positions(i, name)]
-    here, there = np.empty((2, len(places), _ROWS))
-    for term, at in places.items():
+    z = centre + _noise(structure.n_factors) @ np.linalg.cholesky(structure.correlation(values)).T
+    coefficients = np.zeros((len(own.predictors), len(own.terms)))
+    coefficients[own.predictor, own.term] = values[own.at]
+    here, there = np.empty((2, len(own.terms), _ROWS))
+    for at, term in enumerate(own.terms):
         here[at], there[at] = (term_values(structure, term, point, x) for point in (centre, z))
     # A quantile, because a square or a spline has heavy tails even when it is tame.
-    spreads = np.sort(np.abs(coefficients @ (there - here)))[:, int(0.68 * _ROWS)]
-    return np.column_stack([coefficients @ here.mean(axis=1), spreads])
+    rank, spreads = int(0.68 * _ROWS), np.abs(coefficients @ (there - here))
+    spreads.partition(rank)
+    return np.array([coefficients @ here.sum(axis=1) / _ROWS, spreads[:, rank]]).T
 
 
 def _is_held(table: ParameterTable, positions: Ints) -> bool:
@@ -91,11 +101,13 @@ def _steepness(parameter: str, link: str, spread: float, labels: list[str]) -> s
 def _factor_problems(structure: Structure, table: ParameterTable, values: Floats) -> list[str]:
     problems = [
         f"{table.labels[at]} has collapsed to {values[at]:.2g}. Fix it, or merge that group."
-        for at in table.of_kind("sd")
+        for at in structure.table.of_kind("sd")
         if table.free[at] >= 0 and values[at] < 0.03
     ]
+    if not (table.free[structure.table.of_kind("corr")] >= 0).any():
+        return problems
     sizes, axes = np.linalg.eigh(structure.correlation(values))
-    if sizes[0] < 0.005 and (table.free[table.of_kind("corr")] >= 0).any():
+    if sizes[0] < 0.005:
         involved = [f for f, w in zip(structure.factors, axes[:, 0], strict=True) if abs(w) > 0.2]
         how = "correlate at 1 or -1" if len(involved) == 2 else "are linearly dependent"
         problems.append(f"The factors {listing(involved)} {how}. Merge them, or drop one.")
@@ -138,21 +150,21 @@ def _pure_levels(
     `candidates` are items, with their labels' rows of covariates."""
     is_dummy = data.partitions.total(lambda own: ((own.x != 0) & (own.x != 1)).sum(axis=1)) == 0
     dummies = [(i, {k: row for k, row in own.items() if is_dummy[row]}) for i, own in candidates]
-    asked = [
-        (i, [*own.values()], len(structure.items[i].categories or "1") - 1) for i, own in dummies
-    ]
+    asked = [(i, [*own.values()], structure.items[i].categories) for i, own in dummies]
     counts = data.partitions.total(lambda own: tuple(_level_counts(own, *one) for one in asked))
+    # The reference level has no label of its own, and takes the first dummy's.
     return [
         label
         for (_, own), found in zip(dummies, counts, strict=True)
-        for label, (n, *at_ends) in zip([*own, *own][: len(own) + 1], found, strict=False)
+        for label, (n, *at_ends) in zip(cycle(own), found)
         if n and n in at_ends
     ]
 
 
-def _level_counts(data: Data, i: int, x_rows: list[int], top: int) -> Floats:
+def _level_counts(data: Data, i: int, x_rows: list[int], categories: Sized | None) -> Floats:
     """For each dummy and then the reference level: its answers, and those at either end."""
     rows, y = data.y.of_item(i)
     levels = data.x[x_rows][:, rows]
+    top = len(categories) - 1 if categories else 0  # A count has only a lower end.
     kinds = np.array([np.ones(len(y)), y == 0, y == top])
     return np.vstack([levels, ~levels.any(axis=0)]) @ kinds.T

@@ -17,10 +17,10 @@ _WIDTH = _MOST_BUNDLED.bit_length() - 1
 def factor_sets(structure: Structure) -> tuple[list[tuple[int, ...]], Ints]:
     """The sets of factors that items use, with the set of all last, and the place among them of
     each item's set and then of the prior's."""
-    everything = tuple(range(structure.n_factors))
-    used = [*(item.factors for item in structure.items), everything]
+    everything, forms = tuple(range(structure.n_factors)), structure.forms
+    used = [item.factors for item in forms.examples]
     sets = [*(s for s in dict.fromkeys(used) if s != everything), everything]
-    return sets, np.array([sets.index(factors) for factors in used])
+    return sets, np.append(forms.spread([*map(sets.index, used)]), len(sets) - 1)
 
 
 class Distinct:

@@ -118,6 +118,6 @@ def _checked_method(structure: Structure, method: str, given: list[str]) -> str:
 
 def _root_seed(random_seed: Seed) -> int:
     """An integer that reproduces the fit when it is passed back as `random_seed`."""
-    rng = np.random.default_rng(random_seed)
-    is_integer = isinstance(random_seed, int | np.integer)
-    return int(random_seed if is_integer else rng.integers(2**63))  # type: ignore[arg-type]
+    if isinstance(random_seed, int | np.integer) and random_seed >= 0:
+        return int(random_seed)
+    return int(np.random.default_rng(random_seed).integers(2**63))

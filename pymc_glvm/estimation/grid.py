@@ -5,7 +5,6 @@ skewed or bimodal posteriors that defeat a fixed Gauss-Hermite rule.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -25,7 +24,7 @@ from pymc_glvm.estimation.rules import (
     significant,
 )
 from pymc_glvm.kernels.densities import TILE
-from pymc_glvm.kernels.lanes import LANES, aligned_zeros
+from pymc_glvm.kernels.lanes import LANES, aligned_empty
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, grid_posterior, over_bundles, over_tables
 from pymc_glvm.parallel import Parts, map_parts
@@ -39,6 +38,7 @@ _TABLE_CELLS = 8_000_000
 _LEAST_PAIRS = 500_000
 """Of a respondent and a node, in a part."""
 _FINEST = 30
+_NONE = np.empty(0)
 
 
 def _padded(nodes: Any) -> Any:
@@ -52,9 +52,12 @@ class Subgrids:
 
     def __init__(self, structure: Structure, lattice: Lattice) -> None:
         sets, self.block = factor_sets(structure)
-        self.n_nodes, steps = lattice.steps.shape[1], _padded(lattice.steps)
-        self.full, n = _padded(lattice.nodes), steps.shape[1]
-        found = [distinct_columns([np.zeros(n), *steps[list(own)]]) for own in sets[:-1]]
+        steps, nodes, weights = lattice.points
+        self.full = _padded(nodes)
+        self.log_weights = np.full(n := self.full.shape[1], -np.inf)
+        self.log_weights[: len(weights)] = np.log(weights)
+        keys = ([np.zeros(n), *_padded(steps[list(own)])] for own in sets[:-1])
+        found = list(map(distinct_columns, keys))
         subsets = [*(_padded(first) for first, _ in found), np.arange(n)]
         self.nodes = np.ascontiguousarray(self.full[:, np.concatenate(subsets)])
         self.projections = np.array([place for _, place in found], np.int64).reshape(-1, n)
@@ -67,8 +70,9 @@ class Subgrids:
 class GridPart(Part):
     def __init__(self, subgrids: Subgrids, distinct: Distinct) -> None:
         self.problem, self.data, self.distinct = distinct.problem, distinct.data, distinct
-        self._nodes, self._n_nodes = subgrids.full, subgrids.n_nodes
+        self._nodes, self._log_weights = subgrids.full, subgrids.log_weights
         self._n_cells, self._last = subgrids.cells(distinct), (np.empty(0), np.empty(0))
+        self._kept_prior: tuple[bytes | None, Floats] = None, _NONE
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
         starts, sizes = np.cumsum(cells) - cells, subgrids.sizes[block]
         rows, nodes = np.cumsum(distinct.lengths), np.cumsum(subgrids.sizes)[block]
@@ -106,25 +110,36 @@ class GridPart(Part):
 
     def _prior_points(self) -> tuple[Floats, Ints]:
         examples = self.distinct.prior_examples
-        return np.tile(self._nodes, len(examples)), examples.repeat(self._nodes.shape[1])
+        return np.concatenate([self._nodes] * len(examples), axis=1), examples.repeat(
+            self._nodes.shape[1]
+        )
 
-    def _log_table(self, conditional: Conditional) -> tuple[Floats, Floats]:
-        """All the tables, and a view of the prior's."""
-        table = aligned_zeros(self._n_cells)
-        self._over_tables(conditional, table, Outputs())
-        self._over_bundles(table, False)
-        prior = table[self._tables.bounds[-1, -1] :].reshape(-1, self._nodes.shape[1])
-        prior[:] = conditional.log_prior(*self._prior_points()).reshape(prior.shape)
-        prior[:, self._n_nodes :] = -np.inf
+    def _log_prior(self, conditional: Conditional) -> Floats:
+        """The prior's table. It is kept if it has no free parameters, as in most models."""
+        key = conditional.values[self.problem.structure.n_item_entries :].tobytes()
+        if (kept := self._kept_prior)[0] == key:
+            return kept[1]
+        prior = conditional.log_prior(*self._prior_points()).reshape(-1, self._nodes.shape[1])
+        prior += self._log_weights
         # Normalised weights keep an optimiser from gaining by squeezing the prior onto nodes.
         prior -= prior.max(axis=1, keepdims=True)
         prior -= np.log(np.exp(prior).sum(axis=1, keepdims=True))
+        if not len(self.problem.prior.free):
+            self._kept_prior = key, prior
+        return prior
+
+    def _log_table(self, conditional: Conditional) -> tuple[Floats, Floats]:
+        """All the tables, and the prior's."""
+        table, prior = aligned_empty(self._n_cells), self._log_prior(conditional)
+        self._over_tables(conditional, table, Outputs())
+        self._over_bundles(table, False)
+        table[-prior.size :] = prior.ravel()
         return table, prior
 
     def _posterior(self, table: Floats, rows: range, counts: Floats, posterior: Floats) -> Floats:
         loglik, scratch = (
             np.empty(len(rows)),
-            aligned_zeros(2 * self._nodes.shape[1]).reshape(2, -1),
+            aligned_empty(2 * self._nodes.shape[1]).reshape(2, -1),
         )
         weights = self.data.weights
         grid_posterior(self._tables, table, rows.start, weights, loglik, counts, posterior, scratch)
@@ -139,12 +154,14 @@ class GridPart(Part):
     def sums(self, values: Floats, order: int) -> Sums:
         conditional = self.given(values)
         table, prior = self._log_table(conditional)
-        counts, out = aligned_zeros(len(table)), self.problem.empty_outputs(order)
+        counts, out = aligned_empty(len(table)), self.problem.empty_outputs(order)
+        counts.fill(0.0)
         loglik = self._posterior(table, range(len(self.data)), counts, np.empty((0, 0)))
         self._last = values.copy(), loglik
         self._over_bundles(counts, True)
         self._over_tables(conditional, counts, out)
-        moments = self._moments(conditional, counts[-prior.size :], prior)
+        is_needed = order == 2 or len(self.problem.prior.free)
+        moments = self._moments(conditional, counts[-prior.size :], prior) if is_needed else _NONE
         return Sums(float(loglik @ self.data.weights), out.gradient, out.hessian, moments)
 
     def _moments(self, conditional: Conditional, counts: Floats, prior: Floats) -> Floats:
@@ -174,15 +191,11 @@ class GridPart(Part):
             yield Nodes(first + rows, self._nodes.take(columns, axis=1), weights, loglik)
 
 
-def _are_categorical(problem: Problem) -> bool:
-    structure = problem.structure
-    return not structure.covariates and all(item.categories for item in structure.items)
-
-
 def _split(problem: Problem, subgrids: Subgrids, data: Data) -> list[Distinct]:
     # Each part evaluates its own tables, so parts are as large as threads and memory allow.
     # Below some size, a second thread costs more than it saves.
-    worthwhile = _LEAST_PAIRS // subgrids.sizes[-1] // (1 if _are_categorical(problem) else 5)
+    has_small_tables = problem.structure.is_categorical and not problem.structure.covariates
+    worthwhile = _LEAST_PAIRS // subgrids.sizes[-1] // (1 if has_small_tables else 5)
     least, most = max(min(len(data) // 2, 4000), worthwhile), 100_000
     while True:
         parts = map_parts(partial(Distinct, problem), data.chunks(least, most))
@@ -202,7 +215,7 @@ class Grid(Quadrature):
     ) -> None:
         """`like` is a grid for the same data, whose distinct rows may serve again."""
         self.problem, self.data, self.lattice = problem, data, lattice
-        self.n_nodes = lattice.steps.shape[1]
+        self.n_nodes = len(lattice.points.weights)
         self.description = f"a grid of {self.n_nodes} nodes"
         subgrids = Subgrids(problem.structure, lattice)
         if like is not None and (like._lengths @ subgrids.sizes).max() <= _TABLE_CELLS:
@@ -218,22 +231,26 @@ class Grid(Quadrature):
 
     def sharpened(self) -> "Grid":
         # The error ripples with the period of the spacing, so differentiating magnifies it.
-        lattice = self.lattice
-        finer = replace(lattice, spacing=lattice.spacing / 1.2, radius=lattice.radius + 1)
+        finer = self.lattice.improved(1.2, 1.0)
         return Grid(self.problem, self.data, finer, self) if finer.size() < MAX_NODES else self
 
+    def _errors(self, values: Floats, others: list[Lattice]) -> Floats:
+        probes = [Subgrids(self.problem.structure, other) for other in others]
+        return discrepancy(self.parts.total(partial(_gaps, values, probes)))
+
     def check(self, values: Floats) -> "tuple[float, Grid | None]":
-        """Refine each axis, and widen the ellipsoid, one at a time, to see which of them matter."""
+        """Compare with a finer and wider grid. If that differs, refine each axis and widen the
+        ellipsoid one at a time, to see which of them matter."""
         lattice, q = self.lattice, len(self.lattice.spacing)
-        probes = [Subgrids(self.problem.structure, probe) for probe in lattice.probes()]
-        errors = discrepancy(self.parts.total(partial(_gaps, values, probes)))
+        errors = self._errors(values, [lattice.improved(1.3, 1.0)])
+        if errors[0] > LOGLIK_TOLERANCE:
+            errors = self._errors(values, lattice.probes())
         if errors.sum() <= LOGLIK_TOLERANCE:
             return float(errors.sum()), None
         # The error falls at least exponentially in the number of nodes along an axis.
         excess = np.log10(np.clip(errors * (q + 1) / LOGLIK_TOLERANCE, 1e-9, 1e4))
         growth = np.where(excess > 0, 1.25 + 0.2 * excess, 1.0)
-        radius = lattice.radius + 3 * (growth[-1] - 1)
-        finer = replace(lattice, spacing=lattice.spacing / growth[:-1], radius=radius)
+        finer = lattice.improved(growth[:-1], 3 * (growth[-1] - 1))
         # Far below the posteriors' own width, what is left is an edge in a density, which no
         # spacing cures.
         natural = Lattice.for_posteriors(self.problem, self.data, values).spacing

@@ -1,7 +1,6 @@
 """Name the estimates that the data cannot determine."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -11,7 +10,6 @@ from pymc_glvm.errors import listing
 from pymc_glvm.estimation.information import Information
 from pymc_glvm.estimation.linalg import relative_spectrum, trusted_inverse
 from pymc_glvm.spec import symmetry
-from pymc_glvm.spec.cells import as_array
 from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.structure import Structure
@@ -23,13 +21,14 @@ _LEAST_LINKS = 20
 
 def is_plainly_identified(structure: Structure, data: Respondents) -> bool:
     """Whether textbook rules vouch for the model, so that fitting need not check."""
-    has_covariates = any(term.covariates for item in structure.items for term in item.terms)
+    has_covariates = any(t.covariates for item in structure.forms.examples for t in item.terms)
     if structure.curved_factors or (has_covariates and structure.mean_terms):
         return False
     on_mu = structure.loading_positions() >= 0
     if data.present_share < 0.7 and not _is_well_linked(structure, data, on_mu):
         return False
-    if not data.spread(5000).partitions.total(partial(_seen_together, on_mu)).all():
+    is_shared = (on_mu.T @ on_mu).all()  # An item that is on two factors shows them together.
+    if not (is_shared or data.spread(5000).partitions.total(partial(_seen_together, on_mu)).all()):
         return False
     if structure.exploratory and not structure.fixed and not structure.equal:
         return bool(on_mu.all(axis=1).sum() >= 3 * structure.n_factors)
@@ -41,20 +40,22 @@ def _is_well_linked(structure: Structure, data: Respondents, loads: Bools) -> bo
     """Where few items are seen together, only the simplest designs are safe."""
     if structure.mean_terms or structure.shape_factors or (loads.sum(axis=1) != 1).any():
         return False
-    sample = data.spread(int(1e6 / (data.present_share * len(loads))))
-    triples, items, factors = sample.partitions.total(partial(_links, loads))
-    n_parts = connected_components((as_array(items) > 0) & (loads @ loads.T), directed=False)[0]
-    return bool(
-        n_parts == structure.n_factors and min(triples.min(), factors.min()) >= _LEAST_LINKS
-    )
+    # What a few rows show, all would.
+    for cells in 5 * _LEAST_LINKS * len(loads), 1e6:
+        sample = data.spread(int(cells / (data.present_share * len(loads))))
+        triples, items, factors = sample.partitions.total(partial(_links, loads))
+        n_parts = connected_components((items > 0) & (loads @ loads.T), directed=False)[0]
+        if n_parts == structure.n_factors and min(triples.min(), factors.min()) >= _LEAST_LINKS:
+            return True
+    return False
 
 
-def _links(loads: Bools, data: Data) -> tuple[Floats, Any, Floats]:
+def _links(loads: Bools, data: Data) -> tuple[Floats, Floats, Floats]:
     """How many answered each item and two more of its factor; each two items; and three items of
     each of two factors."""
     present = data.y.present
     threes = 1.0 * (1.0 * loads.T @ present >= 3)
-    return (present @ threes.T)[loads], present @ present.T, threes @ threes.T
+    return (present @ threes.T)[loads], data.y.gram(np.ones(len(data))), threes @ threes.T
 
 
 def _seen_together(loads: Bools, data: Data) -> Floats:
@@ -117,6 +118,8 @@ def undetermined(table: ParameterTable, lost: list[int]) -> str:
 def small_scales(structure: Structure, values: Floats) -> list[int]:
     """The free `sigma` intercepts of continuous items that the factors almost wholly explain. A
     climb stalls short of a scale of zero, where only its standard error gives it away."""
+    if all(item.family.support.discrete for item in structure.forms.examples):
+        return []
     loadings, table = symmetry.standardized_loadings(structure, values), structure.table
     communalities = ((loadings @ structure.correlation(values)) * loadings).sum(axis=1)
     entries = ((int(at), table.entries[at]) for at in table.of_kind("sigma") if table.free[at] >= 0)

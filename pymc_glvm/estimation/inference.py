@@ -9,10 +9,10 @@ from pymc_glvm.errors import warn
 from pymc_glvm.estimation import choice, identification
 from pymc_glvm.estimation.adaptive import Importance, power_of_two
 from pymc_glvm.estimation.information import Information, information, score_variance
-from pymc_glvm.estimation.linalg import is_positive
 from pymc_glvm.estimation.loglik import Loglik, importance_loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.quadrature import refine
+from pymc_glvm.estimation.ripples import without_ripples
 from pymc_glvm.estimation.rules import Quadrature, Rule
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import progress
@@ -79,11 +79,8 @@ class Inference:
     def _information(self) -> tuple[Information, Floats | None]:
         with serial_blas(), progress("Standard errors", self.shows_progress, delay=1.5):
             found, variance = information(rule := self._information_rule(), self.values), None
-            if isinstance(rule, Quadrature) and not (
-                self.is_degenerate or is_positive(found.observed)
-            ):
-                # At a maximum that can be the rule's fault, where an item is nearly a step.
-                found = information(rule := rule.sharpened().sharpened(), self.values)
+            if isinstance(rule, Quadrature) and not self.is_degenerate:
+                found = without_ripples(found, rule, self.values)
             if self.problem.structure.weighting.is_survey:
                 variance = score_variance(
                     rule.on(self.data, self.values), self.values, found.expansion

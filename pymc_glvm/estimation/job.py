@@ -64,7 +64,7 @@ class Job:
         structure, patterns = self.structure, self.patterns
         is_turnable = bool(start.anchors) and not self.is_refit
         problem = self.problem if is_turnable else self.problem.under(start.table)
-        rng, values, rule = np.random.default_rng([self.seed, 0, number]), start.values, None
+        values, rule = start.values, None
         rows, lattice = self.data if self.method == "mmcem" else patterns, start.lattice
         if len(rows) > 4 * _SUBSAMPLE:
             values, lattice = self._on_subsample(problem, start, report), None
@@ -74,6 +74,7 @@ class Job:
         else:
             from pymc_glvm.estimation.monte_carlo import MonteCarloEM
 
+            rng = np.random.default_rng([self.seed, 0, number])
             loop = MonteCarloEM(problem, rows, patterns, values, self.settings, rng, report)
             outcome = loop.run()
         anchors = start.anchors
@@ -91,7 +92,7 @@ class Job:
 
     def _on_subsample(self, problem: Problem, start: Start, report: Report) -> np.ndarray:
         """Far from the maximum, a sample points the way as well as all rows do."""
-        sample = self.patterns.sample(_SUBSAMPLE, np.random.default_rng(0))
+        sample = self.patterns.sample(_SUBSAMPLE, 0)
         sample = sample.scaled(len(sample) / sample.totals.weight)
         if self.settings is None:
             rule = choice.quadrature_rule(problem, sample, start.values)

@@ -3,15 +3,28 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
-from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
 from pymc_glvm.spec.data import Data, Respondents
+
+_ROWS = 400
+_STRETCHED_SHARE = 0.8
+"""Of the nodes along an axis, about how many a stretched lattice keeps."""
+
+
+class Points(NamedTuple):
+    steps: Floats
+    """Factors by nodes: how many nodes each lies from the centre."""
+    nodes: Floats
+    weights: Floats
+    """The volume around each node, but for a constant."""
 
 
 @dataclass(frozen=True)
@@ -22,50 +35,60 @@ class Lattice:
     radius: float
     centre: Floats
     covariance: Floats
+    is_stretched: bool = False
+    """Whether the spacing grows towards the rim, where it is then 2.6 times as wide. That suits
+    categorical items, which say little about the few who lie far out."""
 
     @classmethod
     def for_posteriors(cls, problem: Problem, data: Respondents, values: Floats) -> "Lattice":
         """Spacing from the narrowest posteriors of a sample, and radius from the farthest."""
-        found = data.spread(400).partitions.map(partial(_posteriors, problem, values))
-        means, modes, precisions = map(np.hstack, zip(*found, strict=True))
-        precision, centre = np.quantile(precisions, 0.9, axis=1), means.mean(axis=1)
+        found = data.spread(_ROWS).partitions.map(partial(_posteriors, problem, values))
+        means, modes, precisions = (np.concatenate(own, axis=1) for own in zip(*found, strict=True))
+        n, structure = means.shape[1], problem.structure
+        precision, centre = np.sort(precisions)[:, int(0.9 * n)], means.sum(axis=1) / n
         between, covariances = means - centre[:, None], problem.factors.covariances(values)
-        widest = np.trace(covariances, axis1=1, axis2=2).argmax()
-        covariance = covariances[widest] + between @ between.T / means.shape[1]
+        covariance = max(covariances, key=np.trace) + between @ between.T / n
         offsets = modes - centre[:, None]
-        farthest = math.sqrt((offsets * np.linalg.solve(covariance, offsets)).sum(axis=0).max())
+        farthest = math.sqrt((offsets * (np.linalg.inv(covariance) @ offsets)).sum(axis=0).max())
         radius = max(
             math.sqrt(chdtri(len(centre), 2e-4 / max(data.totals.weight, 100))), farthest + 1.5
         )
-        return cls(np.minimum(1.25 / np.sqrt(precision), 0.6), radius, centre, covariance)
-
-    @property
-    def half_counts(self) -> Floats:
-        return np.floor(self.radius * np.sqrt(np.diag(self.covariance)) / self.spacing)
+        is_stretched = structure.is_categorical and not (
+            structure.shape_factors or structure.curved_factors
+        )
+        spacing = np.minimum(1.25 / np.sqrt(precision), 0.6)
+        return cls(spacing, radius, centre, covariance, is_stretched)
 
     def size(self, factors: tuple[int, ...] | None = None) -> float:
         """About how many nodes it, or its projection on some factors, has."""
-        at = np.arange(len(self.spacing)) if factors is None else np.array(factors, dtype=int)
-        ball = (math.sqrt(math.pi) * self.radius) ** len(at) / math.gamma(len(at) / 2 + 1)
-        volume = ball * math.sqrt(np.linalg.det(self.covariance[np.ix_(at, at)]))
-        return volume / self.spacing[at].prod()
+        at = list(range(len(self.spacing)) if factors is None else factors)
+        radius = self.radius * (_STRETCHED_SHARE if self.is_stretched else 1.0)
+        ball = (math.sqrt(math.pi) * radius) ** len(at) / math.gamma(len(at) / 2 + 1)
+        volume = ball * math.sqrt(np.linalg.det(self.covariance[at][:, at]))
+        return float(volume / math.prod(self.spacing[at]))
 
     @cached_property
-    def steps(self) -> Ints:
-        """Factors by nodes: each node in multiples of the spacing from the centre."""
-        steps = np.zeros((0, 1), dtype=np.int64)
-        for k, half in enumerate(self.half_counts.astype(int)):
+    def points(self) -> Points:
+        # Each factor has rows for its steps, their offsets and their weights.
+        found, q = np.empty((0, 1)), len(self.spacing)
+        for k, spacing in enumerate(self.spacing.tolist()):
+            reach = self.radius * math.sqrt(self.covariance[k, k])
+            steps = np.arange(-(half := reach // spacing), half + 1)
+            # The trapezoid rule in u stays as exact under the smooth map z = u + u^5 / reach^4.
+            extra = self.is_stretched * (steps * (spacing / reach)) ** 4
+            axis = np.array([steps, steps * spacing * (1 + extra), 1 + 5 * extra])
             # Pruning on the leading factors' marginal never lists the whole box.
-            axis = np.arange(-half, half + 1)
-            steps = np.vstack([steps.repeat(len(axis), axis=1), np.tile(axis, steps.shape[1])])
-            z = steps * self.spacing[: k + 1, None]
-            precision = np.linalg.inv(self.covariance[: k + 1, : k + 1])
-            steps = steps[:, (z * (precision @ z)).sum(axis=0) <= self.radius**2]
-        return steps
+            whitened = self._whitener[: k + 1, :k] @ found[1::3]
+            last = whitened[k, :, None] + self._whitener[k, k] * axis[1]
+            room = self.radius**2 - (whitened[:k] ** 2).sum(axis=0)
+            old, new = np.nonzero(last**2 <= room[:, None])
+            found = np.concatenate([found.take(old, axis=1), axis.take(new, axis=1)])
+        steps, offsets, weights = found.reshape(q, 3, -1).swapaxes(0, 1)
+        return Points(steps, self.centre[:, None] + offsets, weights.prod(axis=0))
 
     @cached_property
-    def nodes(self) -> Floats:
-        return self.centre[:, None] + self.steps * self.spacing[:, None]
+    def _whitener(self) -> Floats:
+        return np.linalg.inv(np.linalg.cholesky(self.covariance))
 
     def serves_for(self, other: "Lattice") -> bool:
         """Whether it is about as fine and as wide, and not much larger."""
@@ -77,11 +100,14 @@ class Lattice:
             and self.size() < 1.2 * other.size()
         )
 
+    def improved(self, finer: Any, wider: float) -> "Lattice":
+        """With the spacing divided by `finer`, and that much more radius."""
+        return replace(self, spacing=self.spacing / finer, radius=self.radius + wider)
+
     def probes(self) -> "list[Lattice]":
         """Finer along each axis in turn, and then wider."""
-        units = np.eye(len(self.spacing))
-        finer = [replace(self, spacing=self.spacing / (1 + 0.5 * unit)) for unit in units]
-        return [*finer, replace(self, radius=self.radius + 1.25)]
+        finer = [self.improved(1 + 0.5 * unit, 0) for unit in np.eye(len(self.spacing))]
+        return [*finer, self.improved(1, 1.25)]
 
 
 def _posteriors(problem: Problem, values: Floats, data: Data) -> tuple[Floats, Floats, Floats]:

@@ -1,8 +1,7 @@
 """Refuse, before anything is allocated or compiled, a fit that cannot succeed."""
 
-import psutil
-
 from pymc_glvm.errors import ModelError
+from pymc_glvm.memory import check_memory
 from pymc_glvm.spec.data import Respondents
 from pymc_glvm.spec.structure import Structure
 
@@ -29,11 +28,7 @@ def check_size(structure: Structure, data: Respondents) -> None:
             f"The model has {n_params:,} free parameters, and a fit takes at most "
             f"{MAX_PARAMETERS:,}. {remedy}"
         )
-    needed = 8 * _MATRICES * n_params**2
-    needed += _DATA_COPIES * data.totals.nbytes if data.partitions.is_local else 0
-    if needed > (present := psutil.virtual_memory().total):
-        raise ModelError(
-            f"Fitting {n_params:,} parameters to {len(data):,} rows takes about "
-            f"{needed / 2**30:.1f} GiB, and this machine has {present / 2**30:.1f} GiB. "
-            f"{remedy} Or fit a sample of the rows."
-        )
+    count = _MATRICES * n_params**2
+    count += _DATA_COPIES * data.totals.nbytes // 8 if data.partitions.is_local else 0
+    what = f"Fitting {n_params:,} parameters to {len(data):,} rows"
+    check_memory(count, what, f"{remedy} Or fit a sample of the rows.")

@@ -4,6 +4,7 @@ They depend on the points only through `moments`: for each group, the weighted s
 v stacks a one, the mean's covariates and the factors.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,26 +25,28 @@ class Directions(NamedTuple):
     """Parameters by groups by factors by factors."""
 
 
+def _rows(array: Floats) -> Floats:
+    return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
 class Prior:
     def __init__(self, model: CompiledModel) -> None:
         self.factors = model.factors
         table = model.table
-        self._entries = [
-            (at, entry)
-            for at, entry in enumerate(table.entries)
-            if not entry.of_item and table.free[at] >= 0
-        ]
+        own = range(model.structure.n_item_entries, len(table))
+        self._entries = [(at, table.entries[at]) for at in own if table.free[at] >= 0]
         self.free = table.free[[at for at, _ in self._entries]]
         """The place in `theta` of each of these parameters."""
         self._width = 1 + len(self.factors.x_rows)
 
     def design(self, conditional: Conditional, rows: Ints) -> Floats:
         """The first part of v, for some respondents."""
-        return np.vstack([np.ones(len(rows)), conditional.data.x[self.factors.x_rows][:, rows]])
+        x = conditional.data.x[self.factors.x_rows[:, None], rows]
+        return np.concatenate([np.ones((1, len(rows))), x])
 
     def moments(self, conditional: Conditional, z: Floats, rows: Ints, weights: Floats) -> Floats:
-        v = np.vstack([self.design(conditional, rows), z])
-        if len(conditional.precisions) == 1:
+        v = np.concatenate([self.design(conditional, rows), z])
+        if len(conditional.covariances) == 1:
             return ((v * weights) @ v.T)[None]
         group = conditional.data.group[rows]
         members = (group == g for g in range(len(conditional.precisions)))
@@ -64,7 +67,7 @@ class Prior:
                 half[e, k, j] = covariances[k, j] / sds[k, j]
             else:
                 in_slopes[e, :, 1:] = self.factors.slope_positions == at
-        for e, (k, j) in enumerate(moves, start=len(self.free)):
+        for e, (k, j) in enumerate(moves.tolist(), start=len(self.free)):
             if j == 0:
                 in_slopes[e, k, 0] = -1
             else:
@@ -75,11 +78,13 @@ class Prior:
     def gradient(self, values: Floats, moments: Floats, along: Directions) -> Floats:
         precisions = np.linalg.inv(self.factors.covariances(values))
         q = precisions.shape[-1]
-        pull = precisions @ np.hstack([np.zeros((q, 1)), -self.factors.slopes(values), np.eye(q)])
+        pull = precisions @ np.concatenate(
+            [np.zeros((q, 1)), -self.factors.slopes(values), np.eye(q)], axis=1
+        )
         cross = pull @ moments
         spread = cross @ pull.transpose(0, 2, 1) - moments[:, :1, :1] * precisions
-        in_slopes = np.tensordot(along.slopes, cross[:, :, : self._width].sum(axis=0), 2)
-        return in_slopes + 0.5 * np.tensordot(along.covariances, spread, 3)
+        in_slopes = _rows(along.slopes) @ cross[:, :, : self._width].sum(axis=0).ravel()
+        return in_slopes + 0.5 * _rows(along.covariances) @ spread.ravel()
 
     def expected_information(self, values: Floats, moments: Floats, along: Directions) -> Floats:
         """Fisher's information, which unlike the Hessian is never indefinite."""
@@ -87,8 +92,8 @@ class Prior:
         design = moments[:, : self._width, : self._width]
         weighted = (precisions @ along.slopes[:, None] @ design).sum(axis=1)
         whitened = 0.5 * moments[:, :1, :1] * (precisions @ along.covariances @ precisions)
-        in_slopes = np.tensordot(along.slopes, weighted, ((1, 2), (1, 2)))
-        return in_slopes + np.tensordot(along.covariances, whitened, ((1, 2, 3), (1, 2, 3)))
+        in_slopes = _rows(along.slopes) @ _rows(weighted).T
+        return in_slopes + _rows(along.covariances) @ _rows(whitened).T
 
     def hessian(self, values: Floats, moments: Floats, moves: Ints) -> Floats:
         """In these parameters and the moves. The complex step is exact to rounding."""
@@ -111,12 +116,11 @@ class Prior:
     def scores(self, conditional: Conditional, z: Floats, rows: Ints, along: Directions) -> Floats:
         """Parameters by points: the gradient at each point."""
         pull = conditional.deviations(z, rows)[1]
-        flat = (len(along.slopes), -1)
         outer = (pull[:, None] * self.design(conditional, rows)).reshape(-1, len(rows))
-        scores = along.slopes.reshape(flat) @ outer
+        scores = _rows(along.slopes) @ outer
         for g, precision in enumerate(conditional.precisions):
             members = conditional.data.group[rows] == g
             if members.any():
                 spread = (pull[:, None] * pull - precision[:, :, None]).reshape(-1, len(rows))
-                scores += 0.5 * (along.covariances[:, g].reshape(flat) @ spread) * members
+                scores += 0.5 * (_rows(along.covariances[:, g]) @ spread) * members
         return scores

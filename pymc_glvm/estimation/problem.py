@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,34 @@ class Sums:
     hessian: Floats
     """Empty unless asked for."""
     moments: Floats
+    """May be empty, unless the Hessian is asked for or the prior has free parameters."""
 
     def __add__(self, other: "Sums") -> "Sums":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Sums(*(a + b for a, b in pairs))
+
+
+class ItemBlocks(NamedTuple):
+    """The items with one number of slots."""
+
+    slots: Ints
+    """Items by slots."""
+    stored: Ints
+    """Items by slots by slots: where the entries lie in `Sums.hessian`."""
+    places: Ints
+    """Items by slots: the places in `theta` of the item's own parameters, each once, and -1."""
+    selection: Floats
+    """Items by those places by slots: 1 where the parameter is the slot's coefficient."""
+
+
+class Blocks(NamedTuple):
+    """How the free parameters divide among the items."""
+
+    shared: Ints
+    """The places in `theta` that belong to no item, or to several."""
+    ties: tuple[Ints, Ints]
+    """The slots that have one of those as their coefficient, and which of them."""
+    items: list[ItemBlocks]
 
 
 class Problem(CompiledModel):
@@ -37,9 +61,13 @@ class Problem(CompiledModel):
     def prior(self) -> Prior:
         return Prior(self)
 
+    @cached_property
+    def _widest(self) -> int:
+        return max(map(len, self.form_slots))
+
     def empty_outputs(self, order: int) -> Outputs:
         """Where a pass adds the items' gradient and, at order 2, their Hessian."""
-        shape = (len(self.layout.slots), max(map(len, self.slots))) if order == 2 else (0, 0)
+        shape = (len(self.layout.slots), self._widest) if order == 2 else (0, 0)
         return Outputs(gradient=np.zeros(len(self.layout.slots)), hessian=np.zeros(shape))
 
     def point_sums(
@@ -61,9 +89,8 @@ class Problem(CompiledModel):
 
     def gradient(self, values: Floats, sums: Sums) -> Floats:
         """The gradient of the log-likelihood in `theta`."""
-        gradient = np.bincount(self.layout.slots["free"] + 1, sums.gradient, self.table.n_free + 1)[
-            1:
-        ]
+        free = self.layout.slots["free"]
+        gradient = np.bincount(free + 1, sums.gradient, self.table.n_free + 1)[1:]
         if len(self.prior.free):
             own = self.prior.gradient(values, sums.moments, self.prior.directions(values))
             np.add.at(gradient, self.prior.free, own)
@@ -89,33 +116,45 @@ class Problem(CompiledModel):
     @cached_property
     def _moves_and_transfers(self) -> tuple[Ints, Ints]:
         q = self.structure.n_factors
-        uses: list[list[dict[int, int]]] = [[] for _ in range(q)]
-        first = 0
-        for slots in self.slots:
+        uses: list[list[tuple[Ints, dict[int, int]]]] = [[] for _ in range(q)]
+        for form, slots in enumerate(self.form_slots):
+            firsts = self.layout.items["slots"][self.structure.forms.members(form), :1]
             siblings: dict[Any, dict[int, int]] = {}
-            for s, (name, term, _, _) in enumerate(slots, start=first):
+            for s, (name, term, _, _) in enumerate(slots):
                 if isinstance(term, Term) and (term.linear_factor is not None or not term.curves):
                     row = siblings.setdefault((name, term.covariates), {})
                     row[0 if term.linear_factor is None else 1 + term.linear_factor] = s
                     if term.linear_factor is not None:
-                        uses[term.linear_factor].append(row)
-            first += len(slots)
+                        uses[term.linear_factor].append((firsts * (1, 1, 0), row))
         linear = [k for k in range(q) if k not in self.structure.curved_factors]
-        moves = [(k, j) for k in linear for j in range(q + 1) if all(j in row for row in uses[k])]
-        transfers = [(row[j], row[1 + k], m) for m, (k, j) in enumerate(moves) for row in uses[k]]
-        return np.array(moves, dtype=int).reshape(-1, 2), np.array(transfers, dtype=int).reshape(
-            -1, 3
-        )
+        pairs = ((k, j) for k in linear for j in range(q + 1))
+        moves = [(k, j) for k, j in pairs if all(j in row for _, row in uses[k])]
+        transfers = [
+            firsts + np.array([row[j], row[1 + k], m])
+            for m, (k, j) in enumerate(moves)
+            for firsts, row in uses[k]
+        ]
+        nothing = np.empty((0, 3), dtype=int)
+        return np.array(moves, dtype=int).reshape(-1, 2), np.concatenate([nothing, *transfers])
 
     @cached_property
-    def item_blocks(self) -> list[tuple[Ints, Ints, Ints]]:
-        """The slots' Hessian has a block for each item. For all blocks of one size: where the
-        entries lie in `Sums.hessian` (items by slots by slots), and their rows and columns."""
-        width, (first, last) = max(map(len, self.slots)), self.layout.items["slots"].T
-        blocks = []
-        for size in np.unique(last - first):
-            a, b = np.indices((size, size))
-            start = first[last - first == size, None, None]
-            stored = (start + np.maximum(a, b)) * width + np.minimum(a, b)
-            blocks.append((stored, (start + a).ravel(), (start + b).ravel()))
-        return blocks
+    def blocks(self) -> Blocks:
+        free, (first, last) = self.layout.slots["free"], self.layout.items["slots"].T
+        sizes, owner = last - first, np.full(self.table.n_free + 1, -1)
+        items = np.arange(len(sizes)).repeat(sizes)
+        owner[free] = items
+        owner[free[owner[free] != items]] = owner[self.prior.free] = -1
+        shared, is_shared = np.flatnonzero(owner[:-1] < 0), (owner[free] < 0) & (free >= 0)
+        ties = np.flatnonzero(is_shared), shared.searchsorted(free[is_shared])
+        stacks = []
+        for size in set(sizes.tolist()):
+            a, start = np.arange(size), first[sizes == size, None]
+            slots, high, low = start + a, np.maximum.outer(a, a), np.minimum.outer(a, a)
+            places = np.where(is_shared, -1, free)[slots]
+            # A parameter with several slots, such as a cut point, takes the row of its first.
+            is_same = places[:, :, None] == places[:, None]
+            is_kept = (is_same.argmax(axis=2) == a) & (places >= 0)
+            stored = (start[:, None] + high) * self._widest + low
+            selection = 1.0 * (is_same & is_kept[:, :, None])
+            stacks.append(ItemBlocks(slots, stored, np.where(is_kept, places, -1), selection))
+        return Blocks(shared, ties, stacks)

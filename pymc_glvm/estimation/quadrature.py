@@ -13,7 +13,7 @@ from pymc_glvm.estimation.outcome import History, Outcome
 from pymc_glvm.estimation.problem import Sums
 from pymc_glvm.estimation.rules import Quadrature
 from pymc_glvm.estimation.stride import Stride
-from pymc_glvm.estimation.triangle import flat_directions
+from pymc_glvm.estimation.triangle import free_turns
 from pymc_glvm.progress import Report
 
 _EM_STEPS = 25
@@ -21,6 +21,8 @@ _ROUND_STEPS = 60
 _ROUNDS = 30
 _HOPELESS = 15.0
 _MEMORY = 100
+_NEAR = 0.2
+"""Within this stride of the start, the rule that suited it will do."""
 _GAIN_TOLERANCE = 1e-7
 PROMISED_ERROR = 0.01
 
@@ -37,11 +39,10 @@ class Climb:
 
     def __init__(self, rule: Quadrature, values: Floats, max_iter: int, report: Report) -> None:
         self.problem, self.max_iter, self.report = rule.problem, max_iter, report
-        self.history, self._stride = History(), Stride(rule.problem, rule.data)
+        self.history, self.stride = History(), Stride(rule.problem, rule.data)
         self._secants: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
-        self._can_turn = (
-            flat_directions(self.problem.structure, self.problem.table, values).size > 0
-        )
+        self._can_turn = bool(free_turns(self.problem.structure, self.problem.table))
+        self._expansion: Expansion | None = None
         self.use(rule, values)
 
     def use(self, rule: Quadrature, values: Floats, order: int = 2) -> None:
@@ -58,14 +59,14 @@ class Climb:
             return None
         with np.errstate(all="ignore"):
             sums = self.rule.sums(values, order)
-        if not all(np.isfinite(part).all() for part in vars(sums).values()):
+        if not np.isfinite(np.concatenate([*vars(sums).values()], axis=None)).all():
             return None
         return Point(theta, values, sums, self.problem.gradient(values, sums))
 
     def _advance(self, stage: str, step: Floats, order: int) -> bool:
         """Backtrack along `step` until the log-likelihood rises enough."""
         here, slope = self.point, self.point.gradient @ step
-        length = 2 / max(self._stride(step), 2)
+        length = 2 / max(self.stride(step), 2)
         for _ in range(25):
             there = self._evaluate(here.theta + length * step, order)
             gain = -np.inf if there is None else there.sums.loglik - here.sums.loglik
@@ -78,23 +79,25 @@ class Climb:
         return False
 
     def expansion(self) -> Expansion:
-        if not self.point.sums.hessian.size:
-            self.use(self.rule, self.point.values)
-        expansion = Expansion(self.problem, self.point.values, self.point.sums)
-        if self._can_turn:
-            # Only the rule's error tells rotations apart, and a step would chase that without end.
-            expansion.resist_turning()
-        return expansion
+        """At the current point."""
+        if self._expansion is None or self._expansion.values is not self.point.values:
+            if not self.point.sums.hessian.size:
+                self.use(self.rule, self.point.values)
+            self._expansion = Expansion(self.problem, self.point.values, self.point.sums)
+            if self._can_turn:
+                # Only the rule's error tells rotations apart, and a step would chase that for ever.
+                self._expansion.resist_turning()
+        return self._expansion
 
     def em(self) -> None:
         """EM steps with a Newton M-step, for as long as they gain quickly."""
         last, small = np.inf, 0.002 * self.rule.data.totals.weight
         for _ in range(min(_EM_STEPS, self.max_iter)):
-            before = self.point.sums.loglik
-            if not self._advance("em", self.expansion().solve(self.point.gradient)[0], order=2):
+            here = self.point
+            step = self.expansion().solve(here.gradient)[0]
+            if 0.5 * here.gradient @ step < 1.0 or not self._advance("em", step, order=2):
                 return
-            gain = self.point.sums.loglik - before
-            if gain < 1.0 or 0.3 * last < gain < small:
+            if 0.3 * last < (gain := self.point.sums.loglik - here.sums.loglik) < small:
                 return
             last = gain
 
@@ -105,6 +108,9 @@ class Climb:
             weights.append(move @ gradient)
             gradient -= weights[-1] * change
         step = expansion.solve(gradient)[0]
+        if self._secants:  # EM steps fall short, and the last move has shown by how much.
+            change = self._secants[-1][1]
+            step /= min(max(float(change @ expansion.solve(change)[0]), 0.5), 1.0)
         for move, change in self._secants:
             step += (weights.pop() - change @ step) * move
         return step
@@ -122,7 +128,7 @@ class Climb:
                 return expected < 1e-3  # Rounding or roughness hides gains this small.
             move, change = self.point.theta - here.theta, here.gradient - self.point.gradient
             if (curvature := move @ change) > 0:
-                self._secants.append((move / np.sqrt(curvature), change / np.sqrt(curvature)))
+                self._secants.append((move / curvature**0.5, change / curvature**0.5))
             else:
                 self._secants.clear()
         return False
@@ -133,9 +139,10 @@ def maximise(
 ) -> tuple[Outcome, Quadrature]:
     """A climb that stays far below `to_beat`, the result of another start, is given up."""
     problem, data, climb = rule.problem, rule.data, Climb(rule, values, max_iter, report)
+    start = climb.point
     climb.em()
-    values = climb.point.values
-    if (rule := quadrature_rule(problem, data, values, rule)) is not climb.rule:
+    values, is_far = climb.point.values, climb.stride(climb.point.theta - start.theta) > _NEAR
+    if is_far and (rule := quadrature_rule(problem, data, values, rule)) is not climb.rule:
         climb.use(rule, values)
     was_suspect = False
     for _ in range(_ROUNDS):

@@ -1,5 +1,7 @@
 """How far a step moves the predictors, in units that do not depend on the data's."""
 
+import math
+
 import numpy as np
 
 from pymc_glvm.arrays import Floats
@@ -24,28 +26,29 @@ class Stride:
     come back. The engines shorten any step whose stride is more than a unit or two."""
 
     def __init__(self, problem: Problem, data: Respondents) -> None:
-        structure, self._table = problem.structure, problem.table
-        means, sds = np.append(data.x_means, 1.0), np.append(data.x_sds, 0.0)
-        units = location_units(structure, data)
-        predictors: dict[tuple[int, str], int] = {}
-        rows = []
-        for at, entry in enumerate(self._table.entries):
-            if entry.of_item and entry.term is not None:
-                family, row = structure.items[entry.owner].family, entry.term.covariates
-                mean, sd = (moment[structure.covariates.get(row, -1)] for moment in (means, sds))
-                if entry.term.curves:
-                    mean, sd = 0.0, np.hypot(mean, sd)
-                elif family.has_cuts:
-                    mean = 0.0  # The cuts take up a common shift.
-                unit = units[entry.owner] if entry.kind == "mu" else 1.0
-                predictor = predictors.setdefault((entry.owner, entry.kind), len(predictors))
-                rows.append((at, predictor, mean / unit, sd / unit))
-        at_column, predictor_column, self._means, self._sds = np.transpose(rows)
-        self._entries, self._predictors = at_column.astype(int), predictor_column.astype(int)
+        structure, self._own = problem.structure, problem.structure.coefficients
+        own, moments = self._own, [*zip(data.x_means.tolist(), data.x_sds.tolist(), strict=True)]
+        rows = (structure.covariates.get(term.covariates) for term in own.terms)
+        by_term = [
+            (0.0, math.hypot(mean, sd)) if term.curves else (mean, sd)
+            for term, row in zip(own.terms, rows, strict=True)
+            for mean, sd in [(1.0, 0.0) if row is None else moments[row]]
+        ]
+        units, items = location_units(structure, data).tolist(), structure.items
+        # Cuts take up a common shift.
+        by_predictor = [
+            ((not items[i].family.has_cuts) / unit, 1 / unit)
+            for i, name in own.predictors
+            for unit in [units[i] if name == "mu" else 1.0]
+        ]
+        self._means, self._sds = (
+            np.array(by_term)[own.term] * np.array(by_predictor)[own.predictor]
+        ).T
+        self._free = problem.table.free[own.at]
 
     def __call__(self, step: Floats) -> float:
         """The largest root mean square change of a predictor, were its terms uncorrelated."""
-        change = np.append(step, 0.0)[self._table.free[self._entries]]
-        shifts = np.bincount(self._predictors, change * self._means)
-        variances = np.bincount(self._predictors, (change * self._sds) ** 2)
-        return float(np.sqrt((shifts**2 + variances).max()))
+        change, totals = step[self._free] * (self._free >= 0), self._own.totals
+        return math.sqrt(
+            (totals(change * self._means) ** 2 + totals((change * self._sds) ** 2)).max()
+        )

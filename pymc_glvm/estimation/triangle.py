@@ -36,28 +36,23 @@ class Triangle:
     ) -> Self:
         """Anchors for standardised `loadings`: the user's, else the `preferred` if they are nearly
         as good as any, else those that best span the factors."""
-        table, names = structure.table, [item.name for item in structure.items]
-        anchors, all_vectors, corners = [], [], []
-        for factors in symmetry.rotatable_sets(structure):
-            vectors = symmetry.factor_vectors(structure, factors)
-            entries = [table.entries[vector[0]] for vector in vectors]
-            own = {
-                e.owner: v for e, v in zip(entries[::-1], vectors[::-1], strict=True) if e.of_item
-            }
+        table, all_vectors = structure.table, symmetry.rotatable_vectors(structure)
+        anchors, corners = [], []
+        for factors, vectors in zip(symmetry.rotatable_sets(structure), all_vectors, strict=True):
+            firsts = [at for at in vectors[:, 0].tolist() if at < structure.n_item_entries]
+            own = {table.entries[at].owner: row for row, at in [*enumerate(firsts)][::-1]}
             rows = _anchor_rows(structure, loadings[:, factors], sorted(own), preferred)
-            for rank, i in enumerate(rows):
-                table = table.with_zeros(own[i][rank + 1 :])
-            anchors += [names[i] for i in rows]
-            all_vectors.append(vectors)
-            corners.append(np.array([own[i] for i in rows]))
+            anchors += [structure.items[i].name for i in rows]
+            corners.append(corner := vectors[[own[i] for i in rows]])
+            table = table.with_zeros([at for k, row in enumerate(corner) for at in row[k + 1 :]])
         return cls(table, tuple(anchors), all_vectors, corners)
 
     def turned(self, values: Floats, like: Floats | None = None) -> Floats:
         """`values` (with any leading axes) under the rotation that gives `like` its zeros."""
         turned = values.copy()
         for vectors, corner in zip(self.vectors, self.corners, strict=True):
-            rotation, upper = linalg.qr((values if like is None else like)[corner].T)
-            rotation[:, : len(corner)] *= np.where(np.diag(upper) < 0, -1, 1)
+            rotation, upper = np.linalg.qr((values if like is None else like)[corner].T, "complete")
+            rotation[:, : len(corner)] *= np.where(upper.diagonal() < 0, -1, 1)
             if len(corner) < len(rotation):
                 rotation[:, -1] *= np.sign(linalg.det(rotation))
             turned[..., vectors] = values[..., vectors] @ rotation
@@ -69,12 +64,12 @@ class Triangle:
     def impose_on(self, outcome: Outcome) -> None:
         """Turn an engine's estimates, their Monte Carlo errors and their history."""
         values, history = outcome.values, outcome.history
-        outcome.values = self.imposed(values)
+        turned = self.turned(np.array([*history.values, values]), like=values)
+        outcome.values, iterates = np.where(self.table.structural, 0.0, turned[-1]), turned[:-1]
         if outcome.mc_errors is not None and np.isfinite(outcome.mc_errors).all():
             nudged = [self.imposed(values + 1e-3 * row) for row in outcome.mc_errors]
             outcome.mc_errors = 1e3 * (np.array(nudged) - outcome.values)
         if len(history):
-            iterates = self.turned(np.array(history.values), like=values)
             history.values = list(iterates)
             changes = np.abs(np.diff(iterates[:, ~self.table.structural], axis=0)).max(axis=1)
             history.columns["largest_change"][1:] = changes.tolist()
@@ -83,12 +78,12 @@ class Triangle:
 def _anchor_rows(
     structure: Structure, loadings: Floats, usable: list[int], preferred: tuple[str, ...]
 ) -> list[int]:
-    places = {item.name: i for i, item in enumerate(structure.items) if i in usable}
+    places = {structure.items[i].name: i for i in usable}
     size = loadings.shape[1]
-    pivots = linalg.qr(loadings[usable].T, pivoting=True, mode="r")[1]
+    pivots = linalg.lapack.dgeqp3(loadings[usable].T)[1] - 1
     best = [usable[pivot] for pivot in pivots[:size]]
     rows = [places[name] for name in structure.anchors or preferred if name in places][:size]
-    if structure.anchors is None:
+    if structure.anchors is None and rows != best:
         is_weak = len(rows) < len(best) or _span(loadings[rows]) < 0.3 * _span(loadings[best])
         rows = best if is_weak else rows
     if len(rows) < size - 1:
@@ -98,17 +93,22 @@ def _anchor_rows(
 
 def _span(loadings: Floats) -> float:
     """The smallest of the anchors' loadings on the diagonal, which say how well they identify."""
-    return float(np.abs(np.diag(linalg.qr(loadings.T, mode="r")[0]))[: loadings.shape[1] - 1].min())
+    return float(
+        np.abs(linalg.lapack.dgeqrf(loadings.T)[0].diagonal())[: loadings.shape[1] - 1].min()
+    )
+
+
+def free_turns(structure: Structure, table: ParameterTable) -> list[tuple[Ints, Ints]]:
+    """The positions of the coefficients of each two factors that `table` leaves free to turn."""
+    sets = symmetry.rotatable_vectors(structure)
+    pairs = (pair for vectors in sets for pair in combinations(vectors.T, 2))
+    return [(a, b) for a, b in pairs if min(table.free[a].min(), table.free[b].min()) >= 0]
 
 
 def flat_directions(structure: Structure, table: ParameterTable, values: Floats) -> Floats:
-    """Free parameters by rotations: the turns of the factors that `table` leaves free."""
-    directions = []
-    for factors in symmetry.rotatable_sets(structure):
-        vectors = symmetry.factor_vectors(structure, factors)
-        for a, b in combinations(vectors.T, 2):
-            if (table.free[a] >= 0).all() and (table.free[b] >= 0).all():
-                direction = np.zeros(table.n_free)
-                direction[table.free[a]], direction[table.free[b]] = values[b], -values[a]
-                directions.append(direction)
-    return np.reshape(directions, (-1, table.n_free)).T
+    """Free parameters by rotations: how each of the `free_turns` moves them."""
+    turns = free_turns(structure, table)
+    directions = np.zeros((len(turns), table.n_free))
+    for direction, (a, b) in zip(directions, turns, strict=True):
+        direction[table.free[a]], direction[table.free[b]] = values[b], -values[a]
+    return directions.T

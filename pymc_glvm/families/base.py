@@ -25,10 +25,10 @@ _LARGEST_LOGIT = 12.0
 class Start(NamedTuple):
     """An item's starting values, on the scale of the predictors."""
 
-    intercepts: dict[str, float]
-    spread: float
+    intercepts: dict[str, Any]
+    spread: Any
     """The sd of `mu`'s predictor plus its noise; a standardised loading times it is a loading."""
-    cuts: tuple[float, ...] = ()
+    cuts: tuple[Any, ...] = ()
 
 
 class Family:
@@ -182,6 +182,11 @@ class Family:
 
     def start(self, y: Floats, communality: float, **known: Floats) -> Start:
         """Starting values for present answers `y`, of which the factors explain that share."""
+        raise NotImplementedError
+
+    def start_from_counts(self, counts: Floats, communality: Any) -> Start:
+        """`start` for items with categories, from how often each occurs. Many items go at once
+        along a further axis of both arguments, and then every number of the result has that."""
         raise NotImplementedError
 
     def noise_sd(self, **intercepts: float) -> float:

@@ -32,8 +32,8 @@ class Bernoulli(ThresholdFamily):
         (mu,) = inputs
         return -np.asarray(mu, dtype=float)[..., None]
 
-    def start(self, y: Floats, communality: float, **known: Floats) -> Start:
-        cuts, spread = self.marginal_cuts(y, communality)
+    def start_from_counts(self, counts: Floats, communality: Any) -> Start:
+        cuts, spread = self.marginal_cuts(counts, communality)
         return Start({"mu": -cuts[0]}, spread)
 
     def find_categories(self, name: str, column: pd.Series | None) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Turn one column of a user's frame into numbers, or say exactly why that is impossible."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import DataError, listing
+from pymc_glvm.tallies import recode, tally
 
 _NUMERIC = {"boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
@@ -76,12 +78,11 @@ def find_categories(name: str, column: pd.Series, listed: Sequence[Any] | None) 
         order = [plain(value) for value in column.dtype.categories]
     if listed is None and (order is None or is_numeric(column)):
         remedy = "Text has no order: list the values from lowest to highest in categories=."
-        if (whole := _whole_numbers(column)) is not None:
-            seen = np.flatnonzero(counts := np.bincount(whole[0]))
-            distinct, counts = (seen + whole[1]).astype(float), counts[seen]
-        else:
+        found: Any = _tallied(column)
+        if found is None or math.isinf(sum(map(abs, found[0].tolist()))):
             values = numbers(f"Item {name!r}", column, remedy)
-            distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+            found = np.unique(values[~np.isnan(values)], return_counts=True)
+        distinct, counts = found
         if (code := _missing_value_code(distinct, counts)) is not None:
             raise DataError(
                 f"Item {name!r} contains {plain(code)}, which lies apart from its other values "
@@ -93,30 +94,42 @@ def find_categories(name: str, column: pd.Series, listed: Sequence[Any] | None) 
         return tuple(order[int(code)] for code in np.unique(codes[~np.isnan(codes)]))
     if column.dtype.kind not in "iuf" and _holds_truth_values(column):
         return tuple(bool(value) for value in distinct)
-    return tuple(plain(value) for value in distinct)
+    return tuple(map(plain, distinct.tolist()))
 
 
 def _holds_truth_values(column: pd.Series) -> bool:
     return pd.api.types.infer_dtype(column.dropna().head(100).astype(object)) == "boolean"
 
 
-def _whole_numbers(column: pd.Series) -> tuple[np.ndarray, int] | None:
-    """A column of integers in a narrow range, less its lowest, and that. They need no sorting."""
-    if not (isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column)):
-        return None
-    values = column.to_numpy().astype(np.int64, order="C", copy=False)
-    low, high = int(values.min()), int(values.max())
-    return (values - low if low else values, low) if high - low < 1000 else None
+def _plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """The array behind a column, if it is NumPy's and of real numbers."""
+    values = column.values
+    return values if type(values) is np.ndarray and values.dtype.kind in "biuf" else None
+
+
+def _tallied(column: pd.Series) -> tuple[Floats, Floats] | None:
+    return None if (values := _plain_numbers(column)) is None else tally(values)
+
+
+def n_distinct(column: pd.Series) -> int:
+    return int(column.nunique()) if (found := _tallied(column)) is None else len(found[0])
+
+
+def n_present(column: pd.Series) -> int:
+    if (values := _plain_numbers(column)) is None:
+        return int(column.count())
+    return int(np.count_nonzero(values == values))
 
 
 def _missing_value_code(distinct: Floats, counts: np.ndarray) -> float | None:
     """A value such as -9 or 99 that is cut off from the rating scale."""
     if len(distinct) < 2:
         return None
-    gaps = np.diff(distinct)
     if len(distinct) == 2:
-        return None if gaps[0] <= 2 else max(distinct, key=abs)
-    step = gaps.min()
+        return None if distinct[1] - distinct[0] <= 2 else max(distinct, key=abs)
+    gaps = distinct[1:] - distinct[:-1]
+    if (step := gaps.min()) == gaps.max():
+        return None
     n_negative = int((distinct < 0).sum())
     if 0 < n_negative < len(distinct) and gaps[n_negative - 1] > 1.5 * step:
         return distinct[n_negative - 1]
@@ -137,14 +150,15 @@ def category_codes(
     name: str, column: pd.Series, categories: Sequence[Any], role: str = "Item"
 ) -> Floats:
     """Each value's position among `categories`, with NaN for missing."""
+    are_exact = all(isinstance(c, int | float) and abs(c) < 2**53 for c in categories)
+    if are_exact and (values := _plain_numbers(column)) is not None:
+        codes = recode(values, np.array(categories, float), np.arange(float(len(categories))))
+        if codes is not None:
+            return codes
     remedy = "Recode it, or replace it with NaN if it stands for a missing value."
     if role != "Item":  # Only items may be missing.
         remedy = "Recode it to one of those, drop such rows, or fit a model to data that have it."
     position = {value: code for code, value in enumerate(categories)}
-    if (whole := _whole_numbers(column)) is not None:
-        span = range(whole[1], whole[1] + whole[0].max() + 1)
-        if all(value in position for value in span):
-            return np.array([float(position[value]) for value in span]).take(whole[0])
     found, distinct = pd.factorize(column)
     for at, value in enumerate(map(plain, distinct)):
         if value not in position and not pd.isna(value):

@@ -52,8 +52,8 @@ class Ordinal(ThresholdFamily):
         mu, sigma, cuts = inputs
         return np.asarray((cuts - np.expand_dims(mu, -1)) * np.expand_dims(np.exp(-sigma), -1))
 
-    def start(self, y: Floats, communality: float, **known: Floats) -> Start:
-        cuts, spread = self.marginal_cuts(y, communality)
+    def start_from_counts(self, counts: Floats, communality: Any) -> Start:
+        cuts, spread = self.marginal_cuts(counts, communality)
         return Start({}, spread, tuple(cuts))
 
     def find_categories(self, name: str, column: pd.Series | None) -> tuple[Any, ...]:
@@ -63,7 +63,7 @@ class Ordinal(ThresholdFamily):
                     f"Without data, Ordinal item {name!r} needs categories=, such as [1, 2, 3]."
                 )
             return self.categories
-        if (n_values := column.nunique()) > MAX_CATEGORIES:
+        if (n_values := coding.n_distinct(column)) > MAX_CATEGORIES:
             raise DataError(
                 f"Item {name!r} has at least {n_values} distinct values, but Ordinal takes at "
                 f"most {MAX_CATEGORIES}. Leave it out if it is an ID, or choose a continuous "

@@ -10,7 +10,7 @@ from scipy import special
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
-from pymc_glvm.families.base import Family
+from pymc_glvm.families.base import Family, Start
 from pymc_glvm.families.coding import plain
 from pymc_glvm.families.numeric import Tails, mixture_moments
 from pymc_glvm.families.support import COUNTS
@@ -25,6 +25,8 @@ class Noise(NamedTuple):
     quantile: Callable[[Any], Floats]
     draw: Callable[..., Any]
     sd: float
+    normal_sd: float
+    """That of the normal with nearly the same CDF."""
 
 
 NOISE = {
@@ -34,8 +36,11 @@ NOISE = {
         special.logit,
         np.random.Generator.logistic,
         math.pi / math.sqrt(3),
+        1.68,
     ),
-    "probit": Noise(log_ndtr, special.log_ndtr, special.ndtri, np.random.Generator.normal, 1.0),
+    "probit": Noise(
+        log_ndtr, special.log_ndtr, special.ndtri, np.random.Generator.normal, 1.0, 1.0
+    ),
 }
 
 
@@ -118,8 +123,12 @@ class ThresholdFamily(Family):
     def noise_sd(self, **intercepts: float) -> float:
         return self.noise.sd * math.exp(intercepts.get("sigma", 0.0))
 
-    def marginal_cuts(self, y: Floats, communality: float) -> tuple[Floats, float]:
+    def start(self, y: Floats, communality: float, **known: Floats) -> Start:
+        return self.start_from_counts(
+            np.bincount(y.astype(int), minlength=2).astype(float), communality
+        )
+
+    def marginal_cuts(self, counts: Floats, communality: Any) -> tuple[Floats, Any]:
         """The cuts that give each category its observed share, and the latent response's sd."""
-        spread = self.noise.sd / math.sqrt(1 - communality)
-        counts = np.bincount(y.astype(int), minlength=2) + 0.5
-        return spread * special.ndtri(np.cumsum(counts)[:-1] / counts.sum()), spread
+        spread, below = self.noise.normal_sd / np.sqrt(1 - communality), (counts + 0.5).cumsum(0)
+        return spread * special.ndtri(below[:-1] / below[-1]), spread

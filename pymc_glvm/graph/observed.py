@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import psutil
 import pymc as pm
 import pytensor.tensor as pt
 
@@ -13,6 +12,7 @@ from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.errors import ModelError
 from pymc_glvm.families.base import Family
 from pymc_glvm.families.ordinal import OUTER_CUT
+from pymc_glvm.memory import check_memory
 from pymc_glvm.spec.cells import SparseCells
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import term_values
@@ -35,15 +35,6 @@ def respondent_labels(data: Data) -> pd.Index:
     if isinstance(data.index, pd.MultiIndex):
         return data.index.to_flat_index().map(str)
     return pd.Index(np.asarray(data.index))  # netCDF cannot store pandas' own types.
-
-
-def check_memory(count: float, what: str, remedy: str) -> None:
-    """Refuse, before any work, to hold more numbers than the machine can."""
-    if (needed := 8 * count) > (present := psutil.virtual_memory().total):
-        raise ModelError(
-            f"{what} would take {needed / 2**30:,.1f} GiB, and this machine has "
-            f"{present / 2**30:.1f} GiB. {remedy}"
-        )
 
 
 class Block(NamedTuple):

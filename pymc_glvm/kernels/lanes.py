@@ -72,7 +72,7 @@ def is_zero(typing: Any, value: Any) -> Any:
     return types.boolean(_lanes), generate
 
 
-def aligned_zeros(size: int) -> Floats:
+def aligned_empty(size: int) -> Floats:
     """Starting on a cache line, so that no lanes straddle two."""
-    spare = np.zeros(size + LANES)
-    return spare[-spare.ctypes.data // 8 % LANES :][:size]
+    spare = np.empty(size + LANES)
+    return spare[-spare.__array_interface__["data"][0] // 8 % LANES :][:size]

@@ -1,6 +1,7 @@
 """A structure in the form that the kernels take."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,8 @@ from pymc_glvm.spec.structure import Item, Structure
 from pymc_glvm.spec.terms import INTERCEPT, FactorCurve, Term
 
 type Slot = tuple[str, Term | int, int, float]
-"""An input, a term or a category, the entry with the coefficient (or -1), and a constant."""
+"""An input; a term or a category; which of the item's entries is the coefficient, or -1; and a
+constant."""
 
 
 @lru_cache(maxsize=128)
@@ -31,12 +33,10 @@ class CompiledModel:
     def __init__(self, structure: Structure, table: ParameterTable | None = None) -> None:
         self.structure = structure
         self.factors = FactorDistribution(structure)
-        self.slots = [self._slots(i, item) for i, item in enumerate(structure.items)]
+        self.form_slots = [_slots(item) for item in structure.forms.examples]
+        self.slots = [self.form_slots[form] for form in structure.forms.of_item.tolist()]
         """By item."""
-        flat = [slot for slots in self.slots for slot in slots]
-        self._entries: Ints = np.array([slot[2] for slot in flat], dtype=np.int64)
-        self._constants: Floats = np.array([slot[3] for slot in flat])
-        self.layout = self._layout()
+        self.layout, self._entries, self._constants = _layout(structure, self.form_slots)
         self._constrain(structure.table if table is None else table)
 
     def under(self, table: ParameterTable) -> Self:
@@ -44,7 +44,7 @@ class CompiledModel:
         if table is self.table:
             return self
         other = object.__new__(type(self))
-        shared = ("structure", "factors", "slots", "_entries", "_constants", "layout")
+        shared = ("structure", "factors", "form_slots", "slots", "_entries", "_constants", "layout")
         vars(other).update({name: getattr(self, name) for name in shared})
         other._constrain(table)
         return other
@@ -62,60 +62,68 @@ class CompiledModel:
         """Each slot's coefficient."""
         return np.where(self._entries >= 0, values[self._entries], self._constants)
 
-    def _slots(self, i: int, item: Item) -> list[Slot]:
-        slots: list[Slot] = []
-        for name, terms in item.predictors.items():
-            positions = self.structure.positions(i, name)
-            slots += [(name, term, at, 0.0) for term, at in zip(terms, positions, strict=True)]
-            if name in item.known:
-                slots.append((name, item.known[name][0], -1, item.known[name][1]))
-            if INTERCEPT not in terms and any(term.curves for term in terms):
-                # Parameter expansion needs the derivative in the intercept, even a missing one.
-                slots.append((name, INTERCEPT, -1, 0.0))
-        if item.family.has_cuts:
-            cuts = self.structure.positions(i, "cut")
-            slots.append(("lower", 0, -1, -OUTER_CUT))
-            slots += [("lower", k + 1, at, 0.0) for k, at in enumerate(cuts)]
-            slots += [("upper", k, at, 0.0) for k, at in enumerate(cuts)]
-            slots.append(("upper", len(cuts), -1, OUTER_CUT))
-        passive = (pair for pair in item.known.items() if pair[0] not in item.predictors)
-        return slots + [(name, term, -1, constant) for name, (term, constant) in passive]
 
-    def _layout(self) -> Layout:
-        structure = self.structure
-        basis = _Basis(structure)
-        items: list[tuple[Any, ...]] = []
-        slots: list[tuple[int, int, int]] = []
-        partials: list[tuple[int, int, int]] = []
-        for item, own in zip(structure.items, self.slots, strict=True):
-            inputs = list(dict.fromkeys(slot[0] for slot in own))
-            passive = tuple(n for n in inputs if n in item.known and n not in item.predictors)
-            active = tuple(inputs[: len(inputs) - len(passive)])
-            first_slot, first_partial = len(slots), len(partials)
-            for name, term, _, _ in own:
-                if isinstance(term, Term):
-                    partials += [(len(slots), k, basis.row(t)) for k, t in _derivatives(term)]
-                # Categories count from the end of the basis.
-                row = basis.row(term) if isinstance(term, Term) else -1 - term
-                slots.append((inputs.index(name), row, -1))
-            items.append(
-                (
-                    _addresses(item.family, active, passive),
-                    (first_slot, len(slots)),
-                    (first_partial, len(partials)),
-                    len(inputs),
-                    len(active),
-                    len(item.categories or ()) if item.family.has_cuts else 0,
-                    item.family.normal_response == "thresholded",
-                    *(inputs.index(n) if n in inputs else -1 for n in ("mu", "sigma", "lower")),
-                )
-            )
-        return Layout(
-            np.array(items, ITEM),
-            np.array(slots, SLOT),
-            np.array(partials, PARTIAL),
-            *basis.arrays(),
-        )
+def _slots(item: Item) -> list[Slot]:
+    slots: list[Slot] = []
+    entries = count()
+    for name, terms in item.predictors.items():
+        slots += [(name, term, next(entries), 0.0) for term in terms]
+        if name in item.known:
+            slots.append((name, item.known[name][0], -1, item.known[name][1]))
+        if INTERCEPT not in terms and any(term.curves for term in terms):
+            # Parameter expansion needs the derivative in the intercept, even a missing one.
+            slots.append((name, INTERCEPT, -1, 0.0))
+    if item.family.has_cuts:
+        cuts = [next(entries) for _ in (item.categories or ())[1:]]
+        slots.append(("lower", 0, -1, -OUTER_CUT))
+        slots += [("lower", k + 1, at, 0.0) for k, at in enumerate(cuts)]
+        slots += [("upper", k, at, 0.0) for k, at in enumerate(cuts)]
+        slots.append(("upper", len(cuts), -1, OUTER_CUT))
+    passive = (pair for pair in item.known.items() if pair[0] not in item.predictors)
+    return slots + [(name, term, -1, constant) for name, (term, constant) in passive]
+
+
+def _layout(structure: Structure, form_slots: list[list[Slot]]) -> tuple[Layout, Ints, Floats]:
+    """With each slot's entry in the table, or -1, and its constant."""
+    basis, forms = _Basis(structure), structure.forms
+    laid = zip(*map(partial(_laid_out, basis), forms.examples, form_slots), strict=True)
+    items, slots, partials, entries, constants = (
+        np.concatenate([own[form] for form in forms.of_item.tolist()]) for own in laid
+    )
+    # Each item has counted its slots, partials and entries from zero.
+    n_slots, n_partials = items[:, 4].copy(), items[:, 6].copy()
+    items[:, 3:5] += (n_slots.cumsum() - n_slots)[:, None]
+    items[:, 5:7] += (n_partials.cumsum() - n_partials)[:, None]
+    partials[:, 0] += items[:, 3].repeat(n_partials)
+    entries = np.where(entries < 0, -1, structure.first_entries.repeat(n_slots) + entries)
+    items, slots = items.view(ITEM)[:, 0], slots.view(SLOT)[:, 0]
+    return Layout(items, slots, partials.view(PARTIAL)[:, 0], *basis.arrays()), entries, constants
+
+
+def _laid_out(basis: "_Basis", item: Item, own: list[Slot]) -> tuple[Any, ...]:
+    """A lone item's rows of a `Layout`'s items, slots and partials; and its slots' entries and
+    constants."""
+    names, _, entries, constants = zip(*own, strict=True)
+    inputs = list(dict.fromkeys(names))
+    passive = tuple(n for n in inputs if n in item.known and n not in item.predictors)
+    active = tuple(inputs[: len(inputs) - len(passive)])
+    slots: list[tuple[int, int, int]] = []
+    partials: list[tuple[int, int, int]] = []
+    for name, term, _, _ in own:
+        if isinstance(term, Term):
+            partials += [(len(slots), k, basis.row(t)) for k, t in _derivatives(term)]
+        # Categories count from the end of the basis.
+        row = basis.row(term) if isinstance(term, Term) else -1 - term
+        slots.append((inputs.index(name), row, -1))
+    record = (
+        *_addresses(item.family, active, passive),
+        *(0, len(slots), 0, len(partials), len(inputs), len(active)),
+        len(item.categories or ()) if item.family.has_cuts else 0,
+        item.family.normal_response == "thresholded",
+        *(inputs.index(n) if n in inputs else -1 for n in ("mu", "sigma", "lower")),
+    )
+    tables = (np.array(rows, np.int64).reshape(-1, 3) for rows in (slots, partials))
+    return np.array([record], np.int64), *tables, np.array(entries), np.array(constants)
 
 
 @lru_cache(maxsize=1024)
@@ -149,7 +157,7 @@ class _Basis:
             row[0] = self._covariates.get(term.covariates, -1)
             row[1 : 1 + len(term.curves)] = [parts.index(part) for part in term.curves]
         shapes = [np.shape(part.curve.pieces) for part in parts]
-        pieces = np.zeros((len(parts), *np.max([(1, 1), *shapes], axis=0)))
+        pieces = np.zeros((len(parts), *map(max, zip((1, 1), *shapes, strict=True))))
         origins = np.full(pieces.shape[:2], np.inf)
         for at, (part, (n_pieces, n_powers)) in enumerate(zip(parts, shapes, strict=True)):
             pieces[at, :n_pieces, :n_powers] = part.curve.pieces

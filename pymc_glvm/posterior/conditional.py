@@ -1,5 +1,7 @@
 """The joint density of answers and factors, as a function of the factors."""
 
+from functools import cached_property
+
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
@@ -21,10 +23,20 @@ class Conditional:
     def __init__(self, model: CompiledModel, values: Floats, data: Data) -> None:
         self.model, self.values, self.data = model, values, data
         self.coef = model.coef(values)
-        self.means = model.factors.means(values, data.x)
         self.covariances = model.factors.covariances(values)
-        self.precisions = np.linalg.inv(self.covariances)
-        self.space = Space.for_layout(model.layout, model.structure.n_factors, data.y.flat)
+        self.means = model.factors.means(values, data.x)
+
+    @cached_property
+    def precisions(self) -> Floats:
+        return np.linalg.inv(self.covariances)
+
+    @cached_property
+    def space(self) -> Space:
+        return Space.for_layout(self.model.layout, len(self.means), self.data.y.flat)
+
+    @cached_property
+    def _log_constants(self) -> Floats:
+        return -0.5 * np.linalg.slogdet(2 * np.pi * self.covariances)[1]
 
     @property
     def target(self) -> Target:
@@ -49,10 +61,11 @@ class Conditional:
         return deviation, pull
 
     def log_prior(self, z: Floats, rows: Ints) -> Floats:
-        constants = -0.5 * np.linalg.slogdet(2 * np.pi * self.covariances)[1]
-        return constants[self.data.group[rows]] - 0.5 * np.einsum(
-            "kp,kp->p", *self.deviations(z, rows)
-        )
+        return self._log_prior(rows, *self.deviations(z, rows))
+
+    def _log_prior(self, rows: Ints, deviation: Floats, pull: Floats) -> Floats:
+        squares = np.einsum("kp,kp->p", deviation, pull)
+        return self._log_constants[self.data.group[rows]] - 0.5 * squares
 
     def logp(self, z: Floats, rows: Ints) -> Floats:
         logp = self.log_prior(z, rows)
@@ -61,7 +74,8 @@ class Conditional:
 
     def derivatives(self, z: Floats, rows: Ints) -> Outputs:
         """`logp`, `slope` and `curvature`."""
-        precision = np.ascontiguousarray(self.precisions[self.data.group[rows]].transpose(1, 2, 0))
-        out = Outputs(self.log_prior(z, rows), -self.deviations(z, rows)[1], precision)
+        precision = self.precisions.transpose(1, 2, 0).take(self.data.group[rows], axis=2)
+        deviation, pull = self.deviations(z, rows)
+        out = Outputs(self._log_prior(rows, deviation, pull), -pull, precision)
         self.add_items(z, rows, out)
         return out

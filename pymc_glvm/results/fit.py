@@ -285,7 +285,7 @@ class Fit(Analysis):
         return replace(
             self,
             values=self.values * signs + 0.0,  # Adding zero turns -0.0 into 0.0.
-            record=self.record.reflected(pd.Series(signs, self.structure.table.labels)),
+            record=self.record.reflected(self.structure.table.labels, signs),
             uncertainty=Reflected(self.uncertainty, signs),
             mc_errors=None if self.mc_errors is None else self.mc_errors * signs,
             progress=self.progress.reflected(factor_signs, signs),

@@ -213,7 +213,7 @@ def _result(
     }
     signs = symmetry.entry_signs(structure, symmetry.orientation(structure, found.outcome.values))
     record = replace(fit.record, penalty=details)
-    record = record.reflected(pd.Series(signs, structure.table.labels))
+    record = record.reflected(structure.table.labels, signs)
     if not pilot.outcome.converged:
         message = f"the zeros rest on an unpenalised fit where {pilot.outcome.message}"
         record = replace(record, converged=False, message=message)

@@ -1,10 +1,10 @@
 """How a fit came about."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
-import pandas as pd
-
+from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
 from pymc_glvm.spec.structure import Structure
 
@@ -30,12 +30,12 @@ class Record:
     penalty: dict[str, Any] | None = None
     """What a penalised fit used and chose, as plain data."""
 
-    def reflected(self, signs: pd.Series) -> Self:
+    def reflected(self, labels: list[str], signs: Floats) -> Self:
         """With the coefficients along a penalty's path multiplied by their labels' signs."""
         if self.penalty is None:
             return self
         path = self.penalty["path"].copy()
-        turned = path.columns.intersection(signs.index[signs < 0])
+        turned = path.columns.intersection([*compress(labels, signs < 0)])
         path[turned] = 0.0 - path[turned]
         return replace(self, penalty=self.penalty | {"path": path})
 

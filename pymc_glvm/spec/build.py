@@ -163,7 +163,9 @@ def _build_item(
     predictors = {}
     for parameter, formula in family.formulas.items():
         terms = reader.terms(formula, own_factors)
-        predictors[parameter] = tuple(t for t in terms if not (family.has_cuts and t == INTERCEPT))
+        predictors[parameter] = (
+            tuple(t for t in terms if t.curves or t.covariates) if family.has_cuts else terms
+        )
     known = {
         name: (_known_term(source, reader.frame), 1.0)
         if isinstance(source, str)
@@ -171,7 +173,7 @@ def _build_item(
         for name, source in family.known(column).items()
     }
     item = Item(column, family, family.find_categories(str(column), answers), predictors, known)
-    if not item.factors and family.formulas["mu"].strip() == ".":
+    if not own_factors and family.formulas["mu"].strip() == "." and not item.factors:
         raise ModelError(
             f"Item {column!r} is in no factor's list. Add it to one, leave it out of "
             f"{family.name}, or pass mu='1' to keep it independent of the factors."
@@ -206,7 +208,7 @@ def _read_groups(frame: Table | None, column: Hashable) -> Groups:
 
 
 def _check_structure(structure: Structure) -> None:
-    used = {factor for item in structure.items for factor in item.factors}
+    used = {factor for item in structure.forms.examples for factor in item.factors}
     for k, factor in enumerate(structure.factors):
         if k not in used:
             raise ModelError(f"No item depends on factor {factor!r}. Give it items, or remove it.")

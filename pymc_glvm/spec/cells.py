@@ -1,8 +1,9 @@
 """The answers of some respondents to all items, stored in full or as the present cells alone."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.tallies import add_pairs
 
 type Rows = Ints | slice
 type Column = tuple[Rows, Floats]
@@ -50,6 +52,10 @@ class Cells:
         """For products: each item's `numbers` in place of its answers, and zeros elsewhere."""
         raise NotImplementedError
 
+    def gram(self, weights: Floats, numbers: Iterable[Any] | None = None) -> Floats:
+        """Items by items: the weighted sums of products of a `matrix`, by default of `present`."""
+        raise NotImplementedError
+
     def keys(self) -> list[np.ndarray]:
         """Arrays that are all equal just where two respondents' answers are."""
         raise NotImplementedError
@@ -65,7 +71,7 @@ class Cells:
     @property
     def present(self) -> Any:
         """For products: 1 in the present cells."""
-        return self.matrix([1.0] * len(self))
+        raise NotImplementedError
 
     def columns(self) -> Iterator[Column]:
         return map(self.of_item, range(len(self)))
@@ -92,16 +98,15 @@ def gathered(columns: Iterable[Column], shape: tuple[int, int], n_cells: int) ->
                 full[:] = np.nan
             full[rows] = values
         return DenseCells(table)
-    everyone = np.arange(shape[1])
-    who, answers = zip(*(_present(everyone[rows], y) for rows, y in columns), strict=True)
+    who, answers = zip(*starmap(_present, columns), strict=True)
     pointers = np.cumsum([0, *map(len, who)])
     by_item = sparse.csr_array((np.concatenate(answers), np.concatenate(who), pointers), shape)
     return SparseCells.from_matrix(by_item.tocsc())
 
 
-def _present(rows: Ints, values: Floats) -> tuple[Ints, Floats]:
-    is_present = ~np.isnan(values)
-    return rows[is_present], values[is_present]
+def _present(rows: Rows, values: Floats) -> tuple[Ints, Floats]:
+    at = np.flatnonzero(values == values)
+    return at + (rows.start or 0) if isinstance(rows, slice) else rows[at], values[at]
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +160,17 @@ class DenseCells(Cells):
         for full, (rows, _), own in zip(table, self.columns(), numbers, strict=True):
             full[rows] = own
         return table
+
+    @property
+    def present(self) -> Floats:
+        return 1.0 * (self.table == self.table)
+
+    def gram(self, weights: Floats, numbers: Iterable[Any] | None = None) -> Floats:
+        if numbers is None and all(self.is_complete):
+            return np.full((len(self), len(self)), weights.sum())
+        table = self.present if numbers is None else self.matrix(numbers)
+        table *= np.sqrt(weights)
+        return table @ table.T
 
     def keys(self) -> list[np.ndarray]:
         return list(self.table)
@@ -229,8 +245,20 @@ class SparseCells(Cells):
 
     def matrix(self, numbers: Iterable[Any]) -> sparse.csr_array:
         by_item = self._by_item
-        own: Sequence[Any] = list(map(np.broadcast_to, numbers, np.diff(by_item.indptr)))
-        return sparse.csr_array((np.concatenate(own), by_item.indices, by_item.indptr), self.shape)
+        entries = np.empty(len(self.values))
+        for (start, stop), own in zip(pairwise(by_item.indptr.tolist()), numbers, strict=True):
+            entries[start:stop] = own
+        return sparse.csr_array((entries, by_item.indices, by_item.indptr), self.shape)
+
+    @property
+    def present(self) -> sparse.csc_array:
+        return sparse.csc_array((np.ones(len(self.values)), self.items, self.pointers), self.shape)
+
+    def gram(self, weights: Floats, numbers: Iterable[Any] | None = None) -> Floats:
+        matrix = self.present if numbers is None else self.matrix(numbers).tocsc()
+        lower = np.zeros((len(self), len(self)))
+        add_pairs(matrix.data, self.items, self.pointers, weights, lower)
+        return lower + np.tril(lower, -1).T
 
     def keys(self) -> list[np.ndarray]:
         # Two sums of 64-bit hashes: a false match is far less likely than a fault of the machine.

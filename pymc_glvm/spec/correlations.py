@@ -14,6 +14,8 @@ def interior_correlations(structure: Structure) -> Floats:
     """
     table = structure.table
     at = table.of_kind("corr")
+    if not table.constants[at].any():
+        return np.zeros(len(at))
     places = np.unique(table.free[at][table.free[at] >= 0])
 
     def values(free: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Piecewise polynomials: the one form in which powers, rescalings and splines are kept."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import factorial
 from typing import Any, Self
 
@@ -35,7 +36,7 @@ class Curve:
         inner = (taylor(knot, degree) for knot in knots[:-1])
         return cls(tuple(map(float, knots)), (taylor(knots[0], 1), *inner, taylor(knots[-1], 1)))
 
-    @property
+    @cached_property
     def power(self) -> int | None:
         """The exponent, if the curve is a plain power."""
         power = len(self.pieces[0]) - 1

@@ -1,5 +1,6 @@
 """Respondents' numbers, checked against a structure: in this process, or in partitions."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from pymc_glvm.arrays import Bools, Floats, Ints
+from pymc_glvm.arrays import Bools, Floats, Ints, Seed
 from pymc_glvm.parallel import Parts, added, split_rows
 from pymc_glvm.spec.cells import Cells, Rows
 from pymc_glvm.spec.distinct import Frequencies, distinct_columns
@@ -105,13 +106,13 @@ class Respondents:
         share = min(1, max(20_000, len(self)) / self.totals.weight)
         return self._rearranged(partial(_uncrowded, share=share))
 
-    def sample(self, most: int, rng: np.random.Generator) -> Self:
+    def sample(self, most: int, seed: Seed) -> Self:
         """About `most` rows that stand in for all, with the same total weight."""
         if len(self) <= most:
             return self
         weights = np.array([own.weight for own in self._partition_totals])
         sizes = np.ceil(most * weights / weights.sum()).astype(int)
-        return self.changed(_sample, sizes.tolist(), rng.spawn(len(sizes)))
+        return self.changed(_sample, sizes.tolist(), np.random.default_rng(seed).spawn(len(sizes)))
 
     def spread(self, most: int) -> Self:
         """About `most` rows at even steps, whatever their weights."""
@@ -241,7 +242,8 @@ def _sample(data: Data, size: int, rng: np.random.Generator) -> Data:
 
 
 def _spread(share: float, data: Data) -> Data:
-    return data.take(np.linspace(0, len(data) - 1, int(np.ceil(share * len(data)))).astype(int))
+    count = math.ceil(share * len(data))
+    return data.take(np.arange(count) * (len(data) - 1) // max(count - 1, 1))
 
 
 def _scaled(factor: float, data: Data) -> Data:

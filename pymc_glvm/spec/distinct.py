@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.tallies import MOST_VALUES, recode, tally
 
 MOST_COLUMNS = 5000
+_RANKS = np.arange(1.0, MOST_VALUES + 1)
 
 
 def distinct_columns(rows: Iterable[np.ndarray]) -> tuple[Ints, Ints]:
@@ -18,38 +20,40 @@ def distinct_columns(rows: Iterable[np.ndarray]) -> tuple[Ints, Ints]:
     """
     coded = map(_order_codes, rows)
     key, size = next(coded)
-    key = key.astype(np.int64)
     for codes, n_codes in coded:
-        if size * n_codes >= 2**62:
-            key, size = _order_codes(key)
-            if size > len(key):  # They all differ already.
-                break
+        if size * n_codes >= 2**53:  # Floats would no longer count exactly.
+            first, ranks = _ranked(key, size)
+            if len(first) == len(key):
+                return first, ranks
+            key, size = ranks.astype(float), len(first)
         key *= n_codes
         key += codes
         size *= n_codes
+    return _ranked(key, size)
+
+
+def _ranked(key: Floats, size: int) -> tuple[Ints, Ints]:
+    """`distinct_columns` of one row of whole numbers below `size`."""
+    codes = key.astype(np.int64)
     if size > 4 * len(key):
-        return np.unique(key, return_index=True, return_inverse=True)[1:]
+        order = codes.argsort()
+        rising = codes[order]
+        codes[order[:1]], codes[order[1:]] = 0, (rising[1:] != rising[:-1]).cumsum()
+        size = len(key)
     first = np.full(size, len(key))
-    np.minimum.at(first, key, np.arange(len(key)))
+    np.minimum.at(first, codes, np.arange(len(key)))
     is_seen = first < len(key)
-    return first[is_seen], (np.cumsum(is_seen) - 1)[key]
+    return first[is_seen], (is_seen.cumsum() - 1)[codes]
 
 
-def _order_codes(row: np.ndarray) -> tuple[np.ndarray, int]:
-    """Small integers that sort as the values do, NaN first, and a bound on them."""
-    if (codes := _category_codes(row)) is not None:
-        return codes, int(codes.max()) + 1
-    codes, distinct = pd.factorize(row, sort=True)
-    return codes + 1, len(distinct) + 1
-
-
-def _category_codes(row: np.ndarray) -> np.ndarray | None:
-    """For small whole numbers, which need no hashing: each plus one, and 0 for NaN."""
-    if row.dtype == float and len(row) and 0 <= np.fmin.reduce(row) <= np.fmax.reduce(row) < 128:
-        floored = np.fmax(row, -1)
-        if ((codes := floored.astype(np.int16)) == floored).all():
-            return codes + 1
-    return None
+def _order_codes(row: np.ndarray) -> tuple[Floats, int]:
+    """Small whole numbers that sort as the values do, NaN first, and a bound on them."""
+    if row.dtype == float and (found := tally(row)):
+        codes = recode(row, found[0], _RANKS, 0.0)
+        assert codes is not None
+        return codes, len(found[0]) + 1
+    places, distinct = pd.factorize(row, sort=True)
+    return places + 1.0, len(distinct) + 1
 
 
 class Frequencies(NamedTuple):
@@ -62,13 +66,13 @@ class Frequencies(NamedTuple):
 
     @classmethod
     def of(cls, rows: Sequence[Floats], weights: Floats) -> Self:
-        if len(rows) == 1 and (codes := _category_codes(rows[0])) is not None:
-            totals = np.bincount(codes, weights)
-            keys = np.arange(-1.0, len(totals) - 1)[None]
+        if len(rows) == 1 and (found := tally(rows[0], weights)):
+            keys, totals = found[0][None], found[1]
         else:
             first, place = distinct_columns(rows)
             keys, totals = np.array([row[first] for row in rows]), np.bincount(place, weights)
-        keys, totals = keys[:, totals > 0], totals[totals > 0].astype(float)
+        if np.count_nonzero(totals) < len(totals):
+            keys, totals = keys[:, totals > 0], totals[totals > 0]
         if len(totals) > MOST_COLUMNS:
             reached = np.cumsum(totals)
             marks = np.searchsorted(reached, np.arange(MOST_COLUMNS) * reached[-1] / MOST_COLUMNS)
@@ -91,4 +95,4 @@ class Frequencies(NamedTuple):
     def repeated(self) -> Floats:
         """Variables by cases: each column about as often as it occurs, within a bounded total."""
         share = min(1.0, MOST_COLUMNS / max(self.weights.sum(), 1.0))
-        return self.keys.repeat(np.ceil(self.weights * share - 1e-9).clip(1).astype(int), axis=1)
+        return self.keys.repeat(np.ceil(self.weights * share * (1 - 1e-12)).astype(int), axis=1)

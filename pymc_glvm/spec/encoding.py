@@ -84,7 +84,7 @@ def _answers(structure: Structure, table: Table) -> Data:
         known = known_inputs(structure, item, data.x[:, rows]) if item.known else {}
         return rows, item.family.encode(item.name, values, item.categories, **known)
 
-    n_cells = sum(int(np.count_nonzero(~own[1].array.isna())) for own in found if own is not None)
+    n_cells = sum(coding.n_present(own[1]) for own in found if own is not None)
     return replace(data, y=gathered(map(column, range(len(found))), data.y.shape, n_cells))
 
 

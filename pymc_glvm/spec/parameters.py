@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from pymc_glvm.errors import ModelError, listing, suggest
 from pymc_glvm.spec.terms import Term
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """One coefficient, labelled `kind[row, column]`.
 
     | kind | `owner` | `term` or `position` |
@@ -49,6 +48,7 @@ class Entry:
 
 
 FACTOR_KINDS = ("corr", "latent", "mean", "sd")
+_ZERO = np.zeros(1)
 
 
 def _squeeze(label: str) -> str:
@@ -97,14 +97,17 @@ class ParameterTable:
         return (self.free >= 0) & (sizes[self.free + 1] > 1)
 
     def of_kind(self, kind: str) -> Ints:
-        return np.flatnonzero(self._kinds == kind)
+        return np.array(self._by_kind.get(kind, ()), dtype=int)
 
     @cached_property
-    def _kinds(self) -> np.ndarray:
-        return np.array([entry.kind for entry in self.entries])
+    def _by_kind(self) -> dict[str, Ints]:
+        found = defaultdict(list)
+        for at, entry in enumerate(self.entries):
+            found[entry.kind].append(at)
+        return {kind: np.array(positions) for kind, positions in found.items()}
 
     def expand(self, theta: Floats) -> Floats:
-        return np.where(self.free >= 0, np.append(theta, 0.0)[self.free], self.constants)
+        return np.where(self.free >= 0, np.concatenate([theta, _ZERO])[self.free], self.constants)
 
     @property
     def generic_values(self) -> Floats:
@@ -118,7 +121,7 @@ class ParameterTable:
 
     def allows(self, values: Floats) -> bool:
         """Whether `values` meet the constraints."""
-        return bool(np.allclose(self.expand(self.reduce(values)), values, rtol=1e-9, atol=0))
+        return bool((abs(self.expand(self.reduce(values)) - values) <= 1e-9 * abs(values)).all())
 
     @cached_property
     def _by_pattern(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
@@ -150,12 +153,16 @@ class ParameterTable:
 
     def with_zeros(self, entries: Sequence[int] | Ints, structural: bool = True) -> Self:
         """This table with some more entries, and those tied to them, held at zero."""
-        zero = np.isin(self.free, self.free[list(entries)]) & (self.free >= 0)
-        table = self._renumbered(np.where(zero, -1, self.free))
-        return replace(table, structural=self.structural | (zero & structural))
+        is_held = np.zeros(self.n_free + 1, dtype=bool)
+        is_held[self.free[list(entries)]] = True
+        zero = is_held[self.free] & (self.free >= 0)
+        free, hidden = _renumbered(np.where(zero, -1, self.free)), zero & structural
+        return type(self)(self.entries, free, self.constants, self.structural | hidden)
 
     def constrained(self, fixed: Mapping[str, float], equal: Iterable[str | Iterable[str]]) -> Self:
         """This table under a user's `fixed` and `equal`."""
+        if not fixed and not equal:
+            return self
         group = self.free.copy()
         for patterns in equal:
             patterns = [patterns] if isinstance(patterns, str) else list(patterns)
@@ -179,12 +186,15 @@ class ParameterTable:
         constants = self.constants.copy()
         for member, (value, _) in held.items():
             constants[group == member] = value
-        table = self._renumbered(np.where(np.isin(group, list(held)), -1, group))
-        return replace(table, constants=constants)
+        free = _renumbered(np.where(np.isin(group, list(held)), -1, group))
+        return replace(self, free=free, constants=constants)
 
-    def _renumbered(self, group: Ints) -> Self:
-        ranks = np.unique(np.append(group, -1), return_inverse=True)[1][:-1]
-        return replace(self, free=ranks - 1)
+
+def _renumbered(group: Ints) -> Ints:
+    """Each number's rank among those that occur, with -1 kept."""
+    is_used = np.bincount(group + 1) > 0
+    is_used[:1] = False
+    return is_used.cumsum()[group + 1] - 1
 
 
 def finite_number(label: str, value: Any) -> float:

@@ -44,12 +44,12 @@ class FactorDistribution:
 
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
-        entries = structure.table.entries
+        first = structure.n_item_entries
         terms = structure.mean_terms
         self.x_rows = np.array([structure.covariates[t.covariates] for t in terms], dtype=int)
         self.slope_positions = np.zeros((structure.n_factors, len(terms)), dtype=int)
         self.sd_positions = np.full((structure.n_groups, structure.n_factors), -1)
-        for at, entry in enumerate(entries):
+        for at, entry in enumerate(structure.table.entries[first:], first):
             if entry.kind == "sd":
                 self.sd_positions[entry.position, entry.owner] = at
             elif entry.kind in ("latent", "mean"):
@@ -68,6 +68,8 @@ class FactorDistribution:
 
     def covariances(self, values: Floats) -> Floats:
         """Groups by factors by factors."""
-        sds = self.sds(values)
         corr = self.structure.correlation(values)[..., None, :, :]
+        if not self.structure.groups:
+            return corr
+        sds = self.sds(values)
         return sds[..., :, None] * corr * sds[..., None, :]

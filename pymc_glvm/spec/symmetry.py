@@ -27,15 +27,18 @@ def _once[R](function: Callable[[Structure], R]) -> Callable[[Structure], R]:
 def parities(structure: Structure) -> Floats:
     """Factors by entries: what reversing a factor multiplies an entry by, or NaN if no sign
     change can absorb it."""
-    signs = np.ones((structure.n_factors, len(structure.table)))
-    for at, entry in enumerate(structure.table.entries):
-        if entry.kind == "corr":
-            signs[[entry.owner, entry.position], at] = -1
-        elif entry.kind in ("latent", "mean"):
+    q, own, first = structure.n_factors, structure.coefficients, structure.n_item_entries
+    signs = np.ones((q, len(structure.table)))
+    by_term = np.ones((q, len(own.terms)))
+    for t, term in enumerate(own.terms):
+        for factor in term.factors:
+            by_term[factor, t] = term.parity(factor) or np.nan
+    signs[:, own.at] = by_term[:, own.term]
+    for at, entry in enumerate(structure.table.entries[first:], first):
+        if entry.kind != "sd":
             signs[entry.owner, at] = -1
-        elif entry.term is not None:
-            for factor in entry.term.factors:
-                signs[factor, at] = entry.term.parity(factor) or np.nan
+        if entry.kind == "corr":
+            signs[entry.position, at] = -1
     return signs
 
 
@@ -43,6 +46,8 @@ def parities(structure: Structure) -> Floats:
 def reflectable_sets(structure: Structure) -> list[list[int]]:
     """Disjoint sets of factors, each of which can be reversed as a whole under the constraints."""
     table, signs = structure.table, parities(structure)
+    if not (structure.fixed or structure.equal):
+        return [[k] for k in np.flatnonzero(~np.isnan(signs.sum(axis=1))).tolist()]
     generic = table.generic_values
 
     def is_free(factors: list[int]) -> bool:
@@ -67,16 +72,16 @@ def rotatable_sets(structure: Structure) -> list[list[int]]:
     if not structure.exploratory or structure.groups or structure.n_factors == 1:
         return []
     uses: list[set[object] | None] = [set() for _ in structure.factors]
-    for at, entry in enumerate(table.entries):
-        if entry.term is None:
+    are_held = ((table.free < 0) | table.tied).tolist()
+    for entry, is_held in zip(table.entries, are_held, strict=True):
+        if (term := entry.term) is None:
             continue
-        pinned = table.free[at] < 0 or table.tied[at]
-        pinned |= entry.of_item and entry.term.linear_factor is None
-        for factor in entry.term.factors if entry.of_item else [entry.owner]:
-            if (use := uses[factor]) is None or pinned:
+        of_item = entry.of_item
+        for factor in term.factors if of_item else [entry.owner]:
+            if (use := uses[factor]) is None or is_held or (of_item and term.linear_factor is None):
                 uses[factor] = None
-            elif entry.of_item:
-                use.add((entry.kind, entry.owner, entry.term.covariates))
+            elif of_item:
+                use.add((entry.kind, entry.owner, term.covariates))
     sets: dict[frozenset[object], list[int]] = {}
     for factor, use in enumerate(uses):
         if use is not None:
@@ -98,27 +103,32 @@ def factor_vectors(structure: Structure, factors: Iterable[int]) -> np.ndarray:
     return np.array(list(rows.values()))
 
 
+@_once
+def rotatable_vectors(structure: Structure) -> list[np.ndarray]:
+    """The `factor_vectors` of each of the `rotatable_sets`."""
+    return [factor_vectors(structure, factors) for factors in rotatable_sets(structure)]
+
+
 def standardized_loadings(structure: Structure, values: Floats) -> Floats:
     """The `mu` loadings over the sd of each item's response on the scale of its predictor."""
     loadings, corr = structure.loadings(values), structure.correlation(values)
-    common = np.einsum("ij,jk,ik->i", loadings, corr, loadings)
-    scale = structure.loadings(values, "sigma")
-    scale_variance = np.einsum("ij,jk,ik->i", scale, corr, scale)
-    noise = np.empty(len(loadings))
-    for i, item in enumerate(structure.items):
-        inputs = structure.typical_inputs(values, i)
-        if item.family.links.get("sigma") == "log":
-            # The root mean square of a log-normal scale, kept finite at a spike.
-            inputs["sigma"] += min(scale_variance[i], 25.0)
-        noise[i] = item.family.noise_sd(**inputs)
-    return loadings / np.sqrt(common + noise**2)[:, None]
+    common, inputs = ((loadings @ corr) * loadings).sum(axis=1), structure.typical_inputs(values)
+    if structure.shape_factors:
+        scale = structure.loadings(values, "sigma")
+        variances = ((scale @ corr) * scale).sum(axis=1).tolist()
+        for item, own, variance in zip(structure.items, inputs, variances, strict=True):
+            if item.family.links.get("sigma") == "log":
+                # The root mean square of a log-normal scale, kept finite at a spike.
+                own["sigma"] += min(variance, 25.0)
+    noise = [i.family.noise_sd(**own) for i, own in zip(structure.items, inputs, strict=True)]
+    return loadings / np.sqrt(common + np.square(noise))[:, None]
 
 
 def orientation(structure: Structure, values: Floats) -> Floats:
     """The signs, one for each factor, that make standardised `mu` loadings sum above zero."""
     totals = standardized_loadings(structure, values).sum(axis=0)
-    others = dict.fromkeys(name for item in structure.items for name in item.predictors)
-    for parameter in others:  # A factor with no `mu` loadings follows its other loadings.
+    others = dict.fromkeys(name for item in structure.forms.examples for name in item.predictors)
+    for parameter in () if totals.all() else others:  # With no `mu` loadings, follow the others.
         totals = np.where(totals == 0, structure.loadings(values, parameter).sum(axis=0), totals)
     signs = np.ones(structure.n_factors)
     for factors in reflectable_sets(structure):

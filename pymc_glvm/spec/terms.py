@@ -78,6 +78,17 @@ class Term:
     covariates: tuple[Covariate, ...] = ()
 
     @cached_property
+    def _hash(self) -> int:
+        return hash((self.curves, self.covariates))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Without the hash, which differs in another process.
+        return type(self), (self.name, self.curves, self.covariates)
+
+    @cached_property
     def factors(self) -> frozenset[int]:
         return frozenset(part.factor for part in self.curves)
 
