@@ -11,13 +11,14 @@ import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor import TensorVariable
-from scipy.special import logit
+from scipy.special import logit, ndtr, ndtri
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import DataError, ModelError, listing
 from pymc_glvm.families import numeric
 from pymc_glvm.families.base import Start
 from pymc_glvm.families.bounded import MOST_COUNTS, BoundedCounts
+from pymc_glvm.families.chebyshev import LEAST_POINTS, interpolated
 from pymc_glvm.families.coding import plain, row_name
 from pymc_glvm.families.counts import OffsetFamily, Source
 from pymc_glvm.families.integration import Integrals
@@ -81,8 +82,25 @@ class PyMCFamily(OffsetFamily):
         try:
             y = pm.draw(batch, random_seed=rng, mode="FAST_COMPILE").reshape(arrays[0].shape)
         except NotImplementedError:  # a CustomDist that has only a density
-            y = super().draw(rng, *arrays)
+            p = rng.random(arrays[0].shape)
+            y = self._many_quantiles(p.ravel(), [a.ravel() for a in arrays]).reshape(p.shape)
         return np.where(self.support.contains(y), y, self.support.inside(y))
+
+    @np.errstate(all="ignore")
+    def _many_quantiles(self, p: Floats, inputs: list[Floats]) -> Floats:
+        """Each is a search over integrals. But they are smooth, unless there are atoms."""
+        support = self.support
+        if len(p) < LEAST_POINTS or support.discrete or support.atoms:
+            return self.quantile(p, *inputs)
+        typical = self._integrals(*(a.mean() for a in inputs))
+
+        def standard(score: Floats, *inputs: Floats) -> Floats:
+            x = support.to_line(self.quantile(ndtr(score), *inputs))
+            return (x - typical.centre) / typical.scale
+
+        if (found := interpolated(standard, [ndtri(p), *inputs])) is None:
+            return self.quantile(p, *inputs)
+        return support.from_line(typical.centre + typical.scale * found[0])
 
     def _integrals(self, *inputs: Any) -> Integrals:
         guesses = [guess(0.0, *inputs) for guess in _graphs(self).guesses]
@@ -137,6 +155,22 @@ class PyMCFamily(OffsetFamily):
         return y
 
     def _moments(self, *inputs: Any) -> tuple[Any, Any, Any]:
+        arrays = np.broadcast_arrays(*inputs)
+        if arrays[0].size < LEAST_POINTS:
+            return self._integrated_moments(*inputs)
+        typical = self._integrated_moments(*(a.mean() for a in arrays))[0]
+
+        def standard(*inputs: Floats) -> Floats:
+            mean, sd, skewness = self._integrated_moments(*inputs)
+            return np.array([(mean - typical) / sd, np.log(sd), skewness])
+
+        if (found := interpolated(standard, [a.ravel() for a in arrays])) is None:
+            return self._integrated_moments(*inputs)
+        gap, log_sd, skewness = found.reshape(3, *arrays[0].shape)
+        sd = np.exp(log_sd)
+        return typical + gap * sd, sd, skewness
+
+    def _integrated_moments(self, *inputs: Any) -> tuple[Any, Any, Any]:
         around = self._integrals(*inputs)
         origin = around.centre if self.support.discrete else self.support.from_line(around.centre)
         first, second, third = around.means(lambda y: [d := y - origin, d * d, d * d * d])

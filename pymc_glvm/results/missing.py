@@ -1,30 +1,40 @@
 """Predict the cells that respondents left out, from the ones they answered."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_glvm.arrays import Floats, Seed
+from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
+from pymc_glvm.estimation.adaptive import Importance
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes, Part
-from pymc_glvm.parallel import serial_blas
+from pymc_glvm.estimation.rules import Nodes
+from pymc_glvm.parallel import Parts, serial_blas, split_rows
 from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import Answers, category_quantiles, category_values
 from pymc_glvm.results.posteriors import (
+    AllNodes,
+    affordable_nodes,
     generator,
-    importance_rule,
     posterior_draws,
     resample,
     respondents,
 )
 from pymc_glvm.results.predictions import item_index
 from pymc_glvm.spec import simulation
+from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import item_inputs
+from pymc_glvm.spec.structure import Structure
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
+
+_HELD = 2**24
+"""How many numbers the nodes of a chunk of respondents may take."""
+_BATCH = 2**20
 
 
 def predict_missing(fit: "Fit", data: Any = None, level: float = 0.95) -> pd.DataFrame:
@@ -43,26 +53,30 @@ def predict_missing(fit: "Fit", data: Any = None, level: float = 0.95) -> pd.Dat
     n_draws = int(np.clip(5e6 / max(len(who), 1), 5 / levels[0], 20_000))
     problem, rng = Problem(structure), np.random.default_rng([fit.record.random_seed, 3])
 
-    def run(part: Part, stream: np.random.Generator) -> Floats:
-        own, found = part.data, []
-        for nodes in part.nodes(part.given(values)):
-            absent = np.isnan(own.y.take(slice(nodes.rows[0], nodes.rows[-1] + 1)).dense())
-            table = np.empty((*absent.T.shape, 4))
-            for i in np.flatnonzero(absent.any(axis=1)).tolist():
-                keep = absent[i, nodes.rows - nodes.rows[0]]
-                some = Nodes(
-                    nodes.rows[keep], nodes.z[:, keep], nodes.weights[keep], nodes.loglik[absent[i]]
-                )
-                answers = Answers(structure, values, i, some.z.T, own.x[:, some.rows])
-                table[absent[i], i] = _mixture(answers, some, levels, n_draws, stream).T
-            found.append(table[absent.T])
-            report("", None)
-        return np.vstack(found)
+    table, n_nodes = np.empty((len(who), 4)), affordable_nodes(problem, rows, 128)
 
+    def predict(own: Data, nodes: AllNodes, i: int, absent: Ints, stream: Any) -> Floats:
+        at, _ = nodes.places(absent)
+        some = Nodes(nodes.rows[at], nodes.z[:, at], nodes.weights[at], np.zeros(len(absent)))
+        answers = Answers(structure, values, i, some.z.T, own.x[:, some.rows])
+        report("", None)
+        return _mixture(answers, some, levels, n_draws, stream).T
+
+    done, width = 0, structure.n_factors + 2
     with serial_blas(), progress("Predicting", delay=2) as report:
-        rule = importance_rule(problem, rows, values, rng, 128)
-        streams = rng.spawn(len(rule.parts))
-        table = np.vstack([np.empty((0, 4)), *rule.parts.map(run, streams)])
+        # An item takes many cells at once, because a user's family has a high cost for each call.
+        for own in rows.chunks(len(rows), _HELD // (n_nodes * width)):
+            nodes = AllNodes(Importance(problem, own, values, n_nodes, rng), values)
+            cells = slice(done, done + len(own) * len(own.y) - own.y.counts.sum())
+            jobs = list(
+                _jobs(structure, what[cells], max(n_nodes * (len(own.x) + 1) // 2, n_draws))
+            )
+            person = np.arange(len(own)).repeat(len(own.y) - own.y.counts)
+            found = Parts(i for i, _ in jobs).map(
+                partial(predict, own, nodes), [person[at] for _, at in jobs], rng.spawn(len(jobs))
+            )
+            table[cells][np.concatenate([at for _, at in jobs])] = np.vstack(found)
+            done = int(cells.stop)
     people = everyone.index[who]
     index = pd.MultiIndex.from_arrays(
         [
@@ -71,6 +85,14 @@ def predict_missing(fit: "Fit", data: Any = None, level: float = 0.95) -> pd.Dat
         ]
     )
     return pd.DataFrame(table, index, ["mean", "sd", "lower", "upper"])
+
+
+def _jobs(structure: Structure, items: Ints, size: int) -> Iterator[tuple[int, Ints]]:
+    """From the item of each cell, which takes `size` numbers: batches of one item's cells."""
+    ends = np.bincount(items, minlength=len(structure.items)).cumsum()
+    for i, cells in enumerate(np.split(np.argsort(items, kind="stable"), ends[:-1])):
+        most = _BATCH // (size * len(structure.items[i].categories or [0]))
+        yield from ((i, cells[span]) for span in split_rows(len(cells), len(cells), most))
 
 
 def _mixture(

@@ -39,12 +39,35 @@ def generator(random_seed: Seed) -> np.random.Generator:
     return np.random.default_rng(random_seed).spawn(1)[0]
 
 
+def affordable_nodes(problem: Problem, data: Data, least: int) -> int:
+    """As many for each respondent as a fraction of a second buys."""
+    return power_of_two(1e8 / max(sampling_cost(problem, data), 1), least, 2048)
+
+
 def importance_rule(
     problem: Problem, data: Data, values: Floats, rng: np.random.Generator, least: int = 64
 ) -> Importance:
-    """As many nodes as a fraction of a second buys. Unlike a grid's, they can lie anywhere."""
-    n_nodes = power_of_two(1e8 / max(sampling_cost(problem, data), 1), least, 2048)
-    return Importance(problem, data, values, n_nodes, rng)
+    """Unlike a grid's, its nodes can lie anywhere."""
+    return Importance(problem, data, values, affordable_nodes(problem, data, least), rng)
+
+
+class AllNodes:
+    """The nodes of all of a rule's rows in one piece, from which to take those of some rows."""
+
+    def __init__(self, rule: Rule, values: Floats) -> None:
+        blocks = [b for part in rule.map(values, lambda _, own: list(own)) for b in part]
+        sizes = np.concatenate([np.diff(b.starts, append=len(b.rows)) for b in blocks])
+        self.z = np.hstack([nodes.z for nodes in blocks])
+        self.weights = np.concatenate([nodes.weights for nodes in blocks])
+        self.rows = np.arange(len(sizes)).repeat(sizes)
+        self.bounds = np.append(0, sizes.cumsum())
+        """Where each row's nodes start, and where the last one's end."""
+
+    def places(self, rows: Ints) -> tuple[Ints, Ints]:
+        """Those of some rows' nodes, and their `bounds` among themselves."""
+        sizes = self.bounds[rows + 1] - self.bounds[rows]
+        bounds = np.append(0, sizes.cumsum())
+        return np.repeat(self.bounds[rows] - bounds[:-1], sizes) + np.arange(bounds[-1]), bounds
 
 
 def resample(nodes: Nodes, uniforms: Floats) -> Ints:

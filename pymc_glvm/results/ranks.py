@@ -18,7 +18,7 @@ class Ranks:
     """Its tables are sparse if the cells are, so a product visits only those who answered both."""
 
     def __init__(self, test: ScoreTest, chosen: list[int]) -> None:
-        self._bounds, self._is_sparse = test.bounds, test.is_sparse
+        self._bounds, self._is_sparse = test.all_nodes.bounds, test.is_sparse
         self._width = len(chosen) if test.is_sparse else _PANEL
         self._panels: list[Any] = []
         """Nodes by items, times the roots of the nodes' weights."""
@@ -27,7 +27,7 @@ class Ranks:
         for batch in batched(test.map("residuals", partial(_of_item, test), chosen), self._width):
             columns = [ranks for ranks, _ in batch]
             squares += [own for _, own in batch]
-            self._panels.append(panel := self._table(columns, test.bounds[-1]))
+            self._panels.append(panel := self._table(columns, self._bounds[-1]))
             self._columns += columns if test.is_sparse else [(slice(None), own) for own in panel.T]
         self.squares = self._table(squares, len(test.counts))
         """Rows by items: the posterior mean squares."""

@@ -13,7 +13,7 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.parallel import map_parts, split_rows
 from pymc_glvm.progress import Report
 from pymc_glvm.results.item_nodes import ItemNodes
-from pymc_glvm.results.posteriors import Thinned, generator
+from pymc_glvm.results.posteriors import AllNodes, Thinned, generator
 from pymc_glvm.results.projection import Projection, SparseProjection
 from pymc_glvm.spec import simulation
 from pymc_glvm.spec.cells import SparseCells, gathered
@@ -80,28 +80,20 @@ class Reference:
         """Each respondent's place among the distinct rows."""
         self.counts = np.bincount(self.observed, data.weights, len(patterns))
         """How many observed respondents each distinct row has."""
-        blocks = [b for part in self.rule.map(values, lambda _, own: list(own)) for b in part]
-        self._z = np.hstack([nodes.z for nodes in blocks])
-        self._weights = np.concatenate([nodes.weights for nodes in blocks])
-        sizes = np.concatenate([np.diff(b.starts, append=len(b.rows)) for b in blocks])
-        self._rows = np.arange(len(sizes)).repeat(sizes)
-        self.bounds = np.append(0, sizes.cumsum())
-        """Where each distinct row's nodes start, and where the last one's end."""
+        self.all_nodes = AllNodes(self.rule, values)
 
     def nodes(self, i: int) -> ItemNodes:
         """Those of the rows that have an answer to an item."""
-        data, bounds = self.rule.data, self.bounds
+        data, nodes, item = self.rule.data, self.all_nodes, self.structure.items[i]
         rows, y = data.y.of_item(i)
-        at: Ints | slice = slice(None)
+        at: Ints | slice
         if isinstance(rows, slice):
-            rows = np.arange(len(data))
+            at, bounds, rows = rows, nodes.bounds, np.arange(len(data))
         else:
-            sizes = bounds[rows + 1] - bounds[rows]
-            bounds = np.append(0, sizes.cumsum())
-            at = np.repeat(self.bounds[rows] - bounds[:-1], sizes) + np.arange(bounds[-1])
-        item, z, weights = self.structure.items[i], self._z[:, at].T, self._weights[at]
+            at, bounds = nodes.places(rows)
+        z, weights = nodes.z[:, at].T, nodes.weights[at]
         # Covariates can be many, so they are never held for all the nodes at once.
-        who, most = self._rows[at], max(_CELLS_AT_ONCE // max(len(data.x), 1), 1024)
+        who, most = nodes.rows[at], max(_CELLS_AT_ONCE // max(len(data.x), 1), 1024)
         blocks = [
             item_inputs(self.structure, self.values, i, z[span], data.x.take(who[span], axis=1))
             for span in split_rows(len(who), most, most) or [slice(None)]
