@@ -13,14 +13,35 @@ import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
 from harness import print_table
 from workloads import WORKLOADS, simulated, stated
 
 import pymc_glvm as glvm
 
+
+def item_bank(n_rows=40_000, n_items=1000, each=20):
+    """In long format, with each respondent's binary items drawn at random."""
+    rng = np.random.default_rng(0)
+    item = np.array([rng.choice(n_items, each, replace=False) for _ in range(n_rows)])
+    slopes, shifts = rng.uniform(0.8, 2, n_items), rng.uniform(-1.5, 1.5, n_items)
+    logits = slopes[item] * rng.normal(size=(n_rows, 1)) + shifts[item]
+    answer = 1 * (rng.logistic(size=item.shape) < logits)
+    columns = {"who": np.arange(n_rows).repeat(each), "item": item.ravel(), "y": answer.ravel()}
+    return stated(glvm.Long(pd.DataFrame(columns), "who", "item", "y"), glvm.Bernoulli(), 1)
+
+
 MODELS = {name: WORKLOADS[name].model for name in WORKLOADS if name != "sim4-probit"}
 MODELS["ordinal"] = lambda: stated(*simulated(100_000, 50, 5, 5))
+MODELS["bank"] = item_bank
 FILE = Path(tempfile.mkdtemp(), "fit.nc")
+
+
+def most_items(fit):
+    """As many as one figure or one test of pairs takes, or None for all."""
+    items = fit.structure.items
+    return [item.column for item in items[:300]] if len(items) > 300 else None
 
 
 def drawn(plot, *arguments):
@@ -39,15 +60,18 @@ CALLS = {
     "`scores`": lambda model, fit: fit.scores(),
     "`rotate`": lambda model, fit: fit.structure.exploratory and fit.rotate("oblimin").summary(),
     "`residuals`": lambda model, fit: fit.residuals(),
+    "`item_fit`": lambda model, fit: fit.item_fit(),
+    "`person_fit`": lambda model, fit: fit.person_fit(),
+    "`residual_dependence`": lambda model, fit: fit.residual_dependence(most_items(fit)),
     "`simulate`": lambda model, fit: model.simulate(fit.params),
     "`save`": lambda model, fit: fit.save(FILE),
     "`load`": lambda model, fit: glvm.load(FILE),
     "plot_conditional": drawn(glvm.plot_conditional),
     "plot_diagnostics": drawn(glvm.plot_diagnostics),
     "plot_information": drawn(glvm.plot_information),
-    "plot_loadings": drawn(glvm.plot_loadings),
+    "plot_loadings": drawn(glvm.plot_loadings, most_items),
     "plot_marginal": drawn(glvm.plot_marginal),
-    "plot_paths": drawn(glvm.plot_paths),
+    "plot_paths": drawn(glvm.plot_paths, most_items),
     "plot_residuals": drawn(glvm.plot_residuals),
     "plot_scores": drawn(glvm.plot_scores, lambda fit: range(len(fit.data))),
 }
