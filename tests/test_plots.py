@@ -12,7 +12,7 @@ from scipy import stats
 
 import pymc_glvm as glvm
 from pymc_glvm import plots
-from pymc_glvm.plots import respondents
+from pymc_glvm.plots import labels, respondents
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +183,29 @@ def test_many_items_are_cut_short_in_plain_sight():
         glvm.plot_residuals(fit, data.columns)
 
 
+@pytest.mark.filterwarnings("error")
+def test_many_long_names_stay_text_in_files_and_whole_in_images(monkeypatch):
+    names = [f"${i} for the question of whether – ça va" for i in range(70)]
+    family, truth = glvm.Normal(names), {"mu[*, *]": 1, "sigma[*, *]": 0}
+    fit = held(glvm.Model(None, family).simulate(truth, 20, random_seed=1), family, truth=truth)
+    for plot in (glvm.plot_paths, glvm.plot_loadings):
+        assert set(names) <= set(written(plot(fit)))
+
+    def ink_left_of_the_map():
+        figure = glvm.plot_loadings(fit)
+        figure.canvas.draw()
+        ink = (
+            1
+            - np.asarray(figure.canvas.buffer_rgba())[:, : int(figure.axes[0].bbox.x0) - 1, 0] / 255
+        )
+        assert not ink[:, 0].any()
+        return ink.sum()
+
+    outlines = ink_left_of_the_map()
+    monkeypatch.setattr(labels, "_MANY_LETTERS", np.inf)
+    assert outlines == pytest.approx(ink_left_of_the_map(), rel=0.15)
+
+
 @pytest.mark.parametrize("options", [{}, {"figsize": (16, 12), "dpi": 50}])
 @pytest.mark.parametrize("name", ["conditional", "marginal", "residuals", "loadings"])
 def test_fixed_labels_clear_the_ticks_and_stay_in_the_figure(mixed, name, options):
@@ -235,8 +258,8 @@ def test_a_fit_without_data_plots_what_needs_no_respondents(awkward, tmp_path):
 
 def test_paths_tell_shapes_apart_and_explain_curves(normal):
     family = glvm.SinhArcsinh(list("abc"), mu=". + I(F1**2)", sigma=".", nu=".", tau=".")
-    labels = glvm.Model(normal[0], family).labels
-    figure = glvm.plot_paths(held(normal[0], family, truth=dict.fromkeys(labels, 0.2)))
+    names = glvm.Model(normal[0], family).labels
+    figure = glvm.plot_paths(held(normal[0], family, truth=dict.fromkeys(names, 0.2)))
     assert {"shape (nu)", "shape (tau)"} <= texts(figure)
     assert len(arrows(figure)) == 4
     assert figure.get_supxlabel().startswith("~ marks")

@@ -1,6 +1,7 @@
 """Items along a factor: their distributions, and their information."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
+from pymc_glvm.parallel import map_parts
 from pymc_glvm.plots.canvas import (
     GREY,
     Options,
@@ -223,7 +225,8 @@ def plot_information(
     for k, (left, right) in zip(factors, axes, strict=True):
         z, x = sweep.along(k)
         own = [i for i in chosen if k in structure.items[i].factors]
-        curves = {i: item_information(structure, fit.values, i, k, z, x) for i in own}
+        found = map_parts(partial(item_information, structure, fit.values, k=k, z=z, x=x), own)
+        curves = dict(zip(own, found, strict=True))
         best = sorted(own, key=lambda i: -curves[i].mean())[:_NAMED_CURVES]
         if rest := [np.column_stack([z[:, k], curves[i]]) for i in own if i not in best]:
             left.add_collection(LineCollection(rest, color=GREY, linewidth=0.5, alpha=0.5))

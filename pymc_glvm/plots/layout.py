@@ -5,19 +5,14 @@ itself works out the ticks again, and every text measures itself anew.
 """
 
 from collections.abc import Sequence
-from functools import cache, partial
 from itertools import batched
 from typing import Any
 
 from matplotlib import rcParams
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import XAxis, YAxis
-from matplotlib.colors import to_rgba
-from matplotlib.font_manager import FontProperties
-from matplotlib.path import Path
 from matplotlib.ticker import AutoLocator
-from matplotlib.transforms import Affine2D, ScaledTranslation
+from matplotlib.transforms import ScaledTranslation
 
 CROWD = 7
 """From this many panels on, a figure is worth `settle`."""
@@ -66,45 +61,3 @@ def pin_title(ax: Axes, above: float = 0.0) -> None:
     # A panel's three titles share these settings, so an unused one can take them.
     unused: Any = "left" if rcParams["axes.titlelocation"] == "right" else "right"
     ax.set_title("", loc=unused, y=1, pad=rcParams["axes.titlepad"] + above)
-
-
-class Numbers(Artist):
-    """Many centred numbers as one artist, each an `(x, y, string, colour)`. Files hold them as
-    text all the same. `backed` puts each on white."""
-
-    zorder = 3
-
-    def __init__(
-        self, entries: Sequence[tuple[float, float, str, str]], size: float, backed: bool = False
-    ) -> None:
-        super().__init__()
-        self.entries, self.font, self.backed = entries, FontProperties(size=size), backed
-        self.set_in_layout(False)
-
-    def draw(self, renderer: Any) -> None:
-        if not self.get_visible() or not self.entries:
-            return
-        measure = cache(
-            partial(renderer.get_text_width_height_descent, prop=self.font, ismath=False)
-        )
-        height, pad = measure("0")[1], renderer.points_to_pixels(1)
-        places = self.get_transform().transform([entry[:2] for entry in self.entries])
-        gc = renderer.new_gc()
-        gc.set_linewidth(0)
-        for (x, y), (*_, string, colour) in zip(places, self.entries, strict=True):
-            width = measure(string.translate(_ZEROS))[0]
-            left, base = x - width / 2, y - height / 2
-            if self.backed:
-                box = Affine2D().scale(width + 2 * pad, height + 2 * pad)
-                box.translate(left - pad, base - pad)
-                renderer.draw_path(gc, Path.unit_rectangle(), box, (1, 1, 1, 1))
-            if renderer.flipy():
-                base = renderer.get_canvas_width_height()[1] - base
-            gc.set_foreground(to_rgba(colour), isRGBA=True)
-            renderer.draw_text(gc, left, base, string, self.font, 0)
-        gc.restore()
-        self.stale = False
-
-
-_ZEROS = str.maketrans("123456789", "0" * 9)
-"""Digits are equally wide, so few strings need measuring."""

@@ -1,20 +1,24 @@
 """Which items depend on which factors."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
+from matplotlib.transforms import ScaledTranslation
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
 from pymc_glvm.plots.canvas import GREY, Options, check_fit, legend, new_figure, note, plot, text
-from pymc_glvm.plots.layout import Numbers, pin_label, pin_title, reach
+from pymc_glvm.plots.labels import Labels
+from pymc_glvm.plots.layout import pin_label, pin_title, reach
 from pymc_glvm.results.answers import find_items
 from pymc_glvm.results.predictions import item_index
 
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
 
 MOST_ROWS = 300
+_MOST_TEXTS = 60
 _ROLES = {"mu": "location", "sigma": "scale"}
 _STYLES: dict[str, tuple[str, Any]] = {"mu": ("#12395b", "-"), "sigma": ("#d9730d", "--")}
 _SHAPE_STYLES: list[tuple[str, Any]] = [
@@ -58,8 +63,8 @@ def plot_loadings(
     """
     check_fit(fit)
     structure, chosen = fit.structure, _rows(fit, items)
-    names = dict.fromkeys(name for i in chosen for name in structure.items[i].predictors)
-    loaded = [name for name in names if (structure.loading_positions(name)[chosen] >= 0).any()]
+    kinds = dict.fromkeys(name for i in chosen for name in structure.items[i].predictors)
+    loaded = [name for name in kinds if (structure.loading_positions(name)[chosen] >= 0).any()]
     params = (loaded or ["mu"]) if param is None else [param]
     index = item_index(structure, chosen)
     tables = [fit.loadings(p, standardized and p == "mu").reindex(index) for p in params]
@@ -79,16 +84,31 @@ def plot_loadings(
             for (row, column), value in np.ndenumerate(cells)
             if np.isfinite(value)
         ]
-        ax.add_artist(Numbers(numbers, 8))
+        ax.add_artist(Labels(numbers, 8))
         ax.tick_params(length=0, labeltop=True, labelbottom=False)
         ax.set_xticks(range(len(factors)), factors, rotation=90 * upright, ma="left", size=9)
         ax.spines[:].set_color("#d5d8dd")
         ax.set_title(text(name) + (" (std.)" if standardized and name == "mu" else ""))
         pin_title(ax, reach(ax.xaxis))
         ax.yaxis.set_visible(ax is axes[0])
-    axes[0].set_yticks(range(len(labels)), labels, size=9)
-    pin_label(axes[0].yaxis)
+    if names := _as_one_artist(labels, 0, range(len(labels)), "right"):
+        gap = ScaledTranslation(-rcParams["ytick.major.pad"] / 72, 0, figure.dpi_scale_trans)
+        names.set(transform=axes[0].get_yaxis_transform() + gap, in_layout=True, clip_on=False)
+        axes[0].add_artist(names)
+        axes[0].set_yticks([])
+    else:
+        axes[0].set_yticks(range(len(labels)), labels, size=9)
+        pin_label(axes[0].yaxis)
     return figure
+
+
+def _as_one_artist(labels: list[str], x: float, rows: Iterable[float], align: Any) -> Labels | None:
+    """The items' names, if they are too many for Matplotlib's own texts to be quick."""
+    if len(labels) <= _MOST_TEXTS:
+        return None
+    plain = (label.replace(r"\$", "$") for label in labels)
+    colour = rcParams["text.color"]
+    return Labels([(x, y, s, colour) for y, s in zip(rows, plain, strict=True)], 9, align)
 
 
 def _number(value: float) -> str:
@@ -114,7 +134,8 @@ def plot_paths(
         loadings = np.abs(structure.loadings(fit.values))
         chosen.sort(key=lambda i: loadings[i].argmax())
     most = max((len(own) for own in paths.values()), default=1)
-    sizes = 0.15 * np.clip([len(paths[i]) for i in chosen], 1.3, 4) + 0.06
+    least = 1.3 if len(chosen) <= _MOST_TEXTS else 1.0
+    sizes = 0.15 * np.clip([len(paths[i]) for i in chosen], least, 4) + 0.06
     height = max(sizes.sum(), 0.8 * structure.n_factors, 2.0)
     rows = dict(zip(chosen, height * (1 - (sizes.cumsum() - sizes / 2) / sizes.sum()), strict=True))
     levels = height * (1 - (np.arange(structure.n_factors) + 0.5) / structure.n_factors)
@@ -127,10 +148,14 @@ def plot_paths(
     ax.set_axis_off()
 
     boxes, right = [], width - 0.05
-    for (i, row), size in zip(rows.items(), sizes - 0.05, strict=True):
+    for row, size in zip(rows.values(), sizes - 0.05, strict=True):
         low, high = row - size / 2, row + size / 2
         boxes.append([(6.8, low), (right, low), (right, high), (6.8, high)])
-        ax.text(6.88, row, labels[i], va="center_baseline", size=9, clip_on=True, in_layout=False)
+    if names := _as_one_artist(list(labels.values()), 6.88, rows.values(), "left"):
+        ax.add_artist(names)
+    else:
+        for row, label in zip(rows.values(), labels.values(), strict=True):
+            ax.text(6.88, row, label, va="center_baseline", size=9, clip_on=True, in_layout=False)
     ax.add_collection(PolyCollection(boxes, facecolor="#f4f5f7", edgecolor=GREY, snap=True))
     oval = {
         "boxstyle": "round,pad=0.6,rounding_size=1.1",
@@ -150,7 +175,7 @@ def plot_paths(
                 numbers.append((6.3, end, label, styles[name][0]))
     for name, found in arrows.items():
         _arrows(ax, np.array(found), *styles[name])
-    ax.add_artist(Numbers(numbers, 7.5, backed=True))
+    ax.add_artist(Labels(numbers, 7.5, backed=True))
     if most > 4:
         note(figure, "Crowded arrows have no numbers; threshold= leaves out the weak ones.")
     if any(path[3] == _SEVERAL for own in paths.values() if len(own) <= 4 for path in own):

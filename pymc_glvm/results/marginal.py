@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from pymc_glvm.arrays import Floats
+from pymc_glvm.families.chebyshev import interpolated
 from pymc_glvm.results.answers import Answers
 from pymc_glvm.spec.predictors import FactorDistribution, item_inputs
 
@@ -29,4 +30,9 @@ def marginal_cdf(fit: "Fit", i: int, y: Floats) -> Floats:
     roots = np.linalg.cholesky(factors.covariances(fit.values))[data.group[rows]]
     z, x = means[rows] + np.einsum("njk,nk->nj", roots, ndtri(points[:, :-1])), data.x[:, rows]
     answers = Answers(structure, fit.values, i, z, x)
-    return np.exp(answers.family.log_cdf(answers.leading(y), *answers.inputs)).mean(axis=1)
+
+    def cdfs(*inputs: Floats) -> Floats:
+        return np.exp(answers.family.log_cdf(answers.leading(y), *inputs))
+
+    found = None if answers.item.categories else interpolated(cdfs, answers.inputs)
+    return (cdfs(*answers.inputs) if found is None else found.clip(0, 1)).mean(axis=1)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
 
 _SLICES = ndtr(np.linspace(-5.5, 5.5, 111))
+_SUBSLICES = 5
 _NUDGE = 1e-4
 
 
@@ -107,11 +108,7 @@ def item_information(
         here, up, down = (
             Answers(structure, values, i, z[rows] + d, x[:, rows]) for d in (0, nudge, -nudge)
         )
-        edges = (
-            here.leading(range(len(item.categories)))
-            if item.categories
-            else here.quantiles(_SLICES)
-        )
+        edges = here.leading(range(len(item.categories))) if item.categories else _slice_edges(here)
         shares, above, below = (
             np.diff(np.exp(item.family.log_cdf(edges, *a.inputs)), axis=0, prepend=0, append=1)
             for a in (here, up, down)
@@ -119,6 +116,18 @@ def item_information(
         slopes = (above - below) / (2 * _NUDGE)
         found[rows] = (slopes**2 / np.where(shares > 1e-13, shares, np.inf)).sum(axis=0)
     return found
+
+
+@np.errstate(all="ignore")
+def _slice_edges(answers: Answers) -> Floats:
+    """Any fine slices do, so a density's lie evenly between a few costly quantiles."""
+    support = answers.family.support
+    if not (support.discrete or support.atoms):
+        knots = support.to_line(answers.quantiles(_SLICES[::_SUBSLICES]))
+        if np.isfinite(knots).all():
+            between = np.linspace(knots[:-1], knots[1:], _SUBSLICES, endpoint=False, axis=1)
+            return support.from_line(np.vstack([*between, knots[-1]]))
+    return answers.quantiles(_SLICES)
 
 
 def item_index(structure: Structure, chosen: Iterable[int], name: str = "item") -> pd.Index:
