@@ -12,7 +12,7 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.graph.priors import Priors
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.spec.cells import DenseCells, SparseCells
+from pymc_glvm.spec.cells import DenseCells, SparseCells, as_array
 from pymc_glvm.steps import responses
 from pymc_glvm.steps.conjugate import Regression
 
@@ -30,11 +30,13 @@ def fit():
     return model.fit("quadrature")
 
 
-def test_chunks_of_listed_cells_give_their_own_responses_and_factors(fit, monkeypatch):
+@pytest.mark.parametrize("is_full", [False, True])
+def test_each_cell_gets_its_own_response_and_each_row_its_factors(fit, monkeypatch, is_full):
     monkeypatch.setattr(responses, "_CELLS", 1)
-    data, rng = fit.data, np.random.default_rng(0)
+    data = replace(fit.data, y=DenseCells(fit.data.y.dense())) if is_full else fit.data
+    rng = np.random.default_rng(0)
     conditional, z = Conditional(Problem(fit.structure), fit.values, data), np.zeros((1, len(data)))
-    found = responses.Responses(data, 1).draw(conditional, z, Schedule(30, 1), rng).toarray()
+    found = as_array(responses.Responses(data, 1).draw(conditional, z, Schedule(30, 1), rng))
     y = data.y.dense()
     is_binary = np.array([[item.categories is not None] for item in fit.structure.items])
     np.testing.assert_allclose(np.where(is_binary, found > 0, found), np.nan_to_num(y), atol=1e-9)

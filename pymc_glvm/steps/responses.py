@@ -18,8 +18,8 @@ _CELLS = 2**19
 
 
 class Responses:
-    """The kernel writes a table of items by respondents, but only in the present cells. So one
-    table serves every sweep, and for sparse cells a small one serves each chunk of rows in turn."""
+    """The kernel writes a table of items by respondents. Of sparse cells it touches only those
+    present, so one small table serves each chunk of rows in turn and is never cleared."""
 
     def __init__(self, data: Data, n_factors: int) -> None:
         y, self._data, self._scratch = data.y, data, Scratch.for_factors(n_factors)
@@ -29,6 +29,8 @@ class Responses:
             self._cells = y.items * np.int64(width) + (np.arange(len(data)) % width).repeat(
                 y.counts
             )
+        else:
+            self._missing = np.flatnonzero(np.isnan(y.dense()))
         self._table = np.zeros((len(y), 1, width))
         self._spans = [slice(first, first + width) for first in range(0, len(data), width)]
         self._chunks = [data] if width == len(data) else list(map(data.take, self._spans))
@@ -51,4 +53,5 @@ class Responses:
                 listed.append(self._table.take(self._cells[bounds[0] : bounds[-1]]))
         if isinstance(y, SparseCells):
             return sparse.csc_array((np.concatenate(listed), y.items, y.pointers), y.shape)
+        self._table.ravel()[self._missing] = 0.0
         return self._table[:, 0]
