@@ -7,7 +7,7 @@ from oracles import binary_items, binary_loglik, normal_items, normal_loglik
 from scipy import stats
 
 import pymc_glvm as glvm
-from pymc_glvm.estimation import mixing, monte_carlo
+from pymc_glvm.estimation import mixing, monte_carlo, regression
 from pymc_glvm.estimation.e_step import EStep
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.loglik import importance_loglik
@@ -78,6 +78,23 @@ def test_the_plain_m_step_is_least_squares_on_the_draws():
     design = np.column_stack([np.ones(300), record.z.ravel()])
     regression = np.linalg.lstsq(design, record.responses.reshape(4, -1).T)[0]
     assert values + step == pytest.approx(regression.T.ravel(), abs=1e-8)
+
+
+@pytest.mark.parametrize("averaged", ["factors", "nothing"])
+def test_a_sparse_design_keeps_only_the_responses_to_its_cells(averaged):
+    frame = binary_items(700, np.ones((12, 1)), link="probit")
+    frame = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.8)
+    frame.iloc[:300, 3] = np.nan  # So that a whole tile lacks an item.
+    model = glvm.Model(frame, glvm.Bernoulli(link="probit"))
+    conditional = Conditional(Problem(model.structure), np.tile([0.1, 0.8], 12), model.data)
+    present, weights, found = model.data.y.present, np.linspace(0.5, 2, 700), []
+    for own, bounds in ((present.toarray(), None), (present, present.indptr)):
+        step = glvm.MengSchillingGibbs.detached(model.structure, 0)
+        record = step.augment(conditional, np.zeros((1, 700)), Schedule(1, 3), bounds=bounds)
+        found.append(regression.augmented_sums(conditional, record, weights, averaged, own))
+    assert record.responses.size == 3 * frame.count().sum()
+    np.testing.assert_allclose(found[1].gradient, found[0].gradient)
+    np.testing.assert_allclose(found[1].hessian, found[0].hessian)
 
 
 @pytest.mark.parametrize("step", ["gibbs", "langevin"])

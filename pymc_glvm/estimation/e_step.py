@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from pymc_glvm.kernels.triangles import solve_lower, solve_upper
 from pymc_glvm.parallel import added
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.modes import find_modes
+from pymc_glvm.spec.cells import SparseCells
 from pymc_glvm.spec.data import Data, Respondents
 from pymc_glvm.steps import MengSchillingGibbs
 from pymc_glvm.steps.base import LatentStep
@@ -48,17 +49,25 @@ class Chains:
         problem: Problem,
         values: Floats,
         averaged: Averaged | None,
+        step: type[LatentStep],
         data: Data,
-        step: LatentStep,
+        rng: np.random.Generator,
     ) -> None:
         if 0.3 < data.present_share < 0.7:
             # Neighbours who skipped the same items let the kernels skip them too.
             data = data.take(np.argsort(np.sin(np.arange(len(data.y))) @ data.y.present))
-        self.problem, self.averaged, self.data, self.step = problem, averaged, data, step
+        self.problem, self.averaged, self.data = problem, averaged, data
+        self._new_step = partial(step.detached, problem.structure, rng)
+        # A full table of these would double the memory that the data take.
+        self._present = data.y.present if averaged and isinstance(data.y, SparseCells) else None
         self._start(Conditional(problem, values, data))
 
+    @property
+    def present(self) -> Any:
+        return self.data.y.present if self._present is None else self._present
+
     def _start(self, conditional: Conditional) -> None:
-        self.step = type(self.step).detached(self.problem.structure, self.step.rng)
+        self.step = self._new_step()
         self._centre(conditional, None)
         self.state = self._modes.copy()
         self.step.draw(conditional, self.state, Schedule(burn=5, draws=0))
@@ -107,8 +116,11 @@ class Chains:
         problem, data, weights = self.problem, self.data, self.data.weights / total
         if self.averaged in ("factors", "nothing"):
             assert isinstance(self.step, MengSchillingGibbs)
-            record = self.step.augment(conditional, self.state, piece)
-            return regression.augmented_sums(conditional, record, weights, self.averaged)
+            bounds = None if self._present is None else self._present.indptr
+            record = self.step.augment(conditional, self.state, piece, bounds=bounds)
+            return regression.augmented_sums(
+                conditional, record, weights, self.averaged, self.present
+            )
         z = self.step.draw(conditional, self.state, piece).z
         points = z.reshape(len(z), -1), np.tile(np.arange(len(data)), piece.draws)
         slopes = None if slope is None else -conditional.deviations(*points)[1]
@@ -122,9 +134,7 @@ class Chains:
             return sums
         # A probit item's score given z is the regression's, with each latent response replaced by
         # its conditional mean.
-        return replace(
-            sums, hessian=regression.hessian(conditional, regression.squares(z, weights))
-        )
+        return replace(sums, hessian=regression.hessian(conditional, z, weights, self.present))
 
     def _control(self, slope: Floats) -> Sums:
         """A control variate, from each respondent's mean gradient of the log posterior.
@@ -157,8 +167,8 @@ class EStep:
     ) -> None:
         """`averaged` is None unless the complete data include probit items' latent responses."""
         chunks = data.split(max(min(len(data) // 2, 2000), 50), 50_000)
-        steps = [step.detached(problem.structure, stream) for stream in rng.spawn(len(chunks))]
-        self.chains = chunks.derive(partial(Chains, problem, values, averaged), steps)
+        start = partial(Chains, problem, values, averaged, step)
+        self.chains = chunks.derive(start, rng.spawn(len(chunks)))
         self.tune = True
         self.restart = self.recentre = False
         """Whether the next E-step first starts the chains afresh, or finds their modes anew."""

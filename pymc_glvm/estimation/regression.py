@@ -1,8 +1,9 @@
 """The sums for binary probit items, whose M-step regresses latent responses on the factors."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Sums
@@ -26,41 +27,53 @@ def is_regression(structure: Structure) -> bool:
 
 
 def augmented_sums(
-    conditional: Conditional, record: Record, weights: Floats, averaged: Averaged
+    conditional: Conditional, record: Record, weights: Floats, averaged: Averaged, present: Any
 ) -> Sums:
-    """From drawn responses, with the factors drawn or integrated out."""
+    """From drawn responses, with the factors drawn or integrated out. If `present` is sparse,
+    they are laid out as its cells are."""
     z = record.means if averaged == "factors" else record.z
-    own = squares(z, weights)
+    own = _squares(z, weights)
     if averaged == "factors":
         roots = record.roots.transpose(2, 0, 1)
         variances = np.linalg.inv(roots @ roots.transpose(0, 2, 1))
         own[:, 1:, 1:] += (z.shape[1] * weights)[:, None, None] * variances
     design = np.concatenate([np.ones((1, *z.shape[1:])), z]) * weights
-    cross = np.tensordot(np.nan_to_num(record.responses), design, ((1, 2), (1, 2)))
+    responses, gram = np.nan_to_num(record.responses), _gram(present, own)
+    if sparse.issparse(present):
+        cross = sum(
+            sparse.csr_array((drawn, present.indices, present.indptr), present.shape) @ columns
+            for drawn, columns in zip(responses[0], design.transpose(1, 2, 0), strict=True)
+        )
+    else:
+        cross = np.tensordot(responses, design, ((1, 2), (1, 2)))
     slots = _slot_items(conditional), conditional.model.layout.slots["row"]
     coefficients = np.zeros_like(cross)
     coefficients[slots] = conditional.coef
-    gradient = cross - np.einsum("iab,ib->ia", _gram(conditional, own), coefficients)
-    return Sums(0.0, gradient[slots], hessian(conditional, own), own.sum(axis=0)[None])
+    gradient = cross - np.einsum("iab,ib->ia", gram, coefficients)
+    return Sums(0.0, gradient[slots], _by_slot(conditional, gram), own.sum(axis=0)[None])
 
 
-def squares(z: Floats, weights: Floats) -> Floats:
+def _squares(z: Floats, weights: Floats) -> Floats:
     """By respondent, the weighted sum over draws of [1, z] [1, z]ᵀ."""
     design = np.concatenate([np.ones((1, *z.shape[1:])), z]).transpose(2, 0, 1).copy()
     return weights[:, None, None] * (design @ design.transpose(0, 2, 1))
 
 
-def hessian(conditional: Conditional, squares: Floats) -> Floats:
+def hessian(conditional: Conditional, z: Floats, weights: Floats, present: Any) -> Floats:
+    return _by_slot(conditional, _gram(present, _squares(z, weights)))
+
+
+def _by_slot(conditional: Conditional, gram: Floats) -> Floats:
     """Minus each item's Gram matrix, laid out by slot."""
     model, items = conditional.model, _slot_items(conditional)
     first, rows = model.layout.items["slots"][items, :1], model.layout.slots["row"]
     siblings = np.minimum(first + np.arange(max(map(len, model.slots))), len(rows) - 1)
-    return -_gram(conditional, squares)[items[:, None], rows[:, None], rows[siblings]]
+    return -gram[items[:, None], rows[:, None], rows[siblings]]
 
 
-def _gram(conditional: Conditional, squares: Floats) -> Floats:
+def _gram(present: Any, squares: Floats) -> Floats:
     """By item, the sum of `squares` over those who answered it."""
-    totals: Floats = conditional.data.y.present @ squares.reshape(len(squares), -1)
+    totals: Floats = present @ squares.reshape(len(squares), -1)
     return totals.reshape(-1, *squares.shape[1:])
 
 

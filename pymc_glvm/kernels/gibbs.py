@@ -33,6 +33,9 @@ class Record(NamedTuple):
     """Like `z`: the mean of the factors given the responses."""
     roots: Floats = np.empty((0, 0, 0))
     """Factors by factors by respondents: the lower Cholesky factor of their precision."""
+    cursors: Ints = np.empty(0, np.int64)
+    """With sparse cells: where each item's begin, if `responses` is one by draws by the present
+    cells, in the order of their items. The sweeps use them up."""
 
 
 class Scratch(NamedTuple):
@@ -126,7 +129,7 @@ def gibbs_sweeps(
     z, means, pull, noise = scratch.z, scratch.means, scratch.pull, scratch.noise
     prior, root = scratch.prior, scratch.root
     inverse_sd, residual, weight = scratch.inverse_sd, scratch.residual, scratch.weight
-    bench, counter = space.bench, 0
+    bench, bounds, cursors, counter = space.bench, space.listing.bounds, record.cursors, 0
     for start in range(0, n_rows, TILE):
         size = load_tile(state, start, scratch.rows, z)
         rows = scratch.rows[:size]
@@ -154,9 +157,10 @@ def gibbs_sweeps(
                     scale = target.coef[one.slot]
                     add_at(pull[one.factor], places, scale, weight, bench.basis[one.row], count)
                 if kept >= 0 and record.responses.size:
-                    response, mu = record.responses[i, kept, start:], bench.work[1 + item.mu]
+                    row, first = (0, cursors[i]) if cursors.size else (i, start)
+                    response, mu = record.responses[row, kept, first:], bench.work[1 + item.mu]
                     for j in range(count):
-                        at = places[j] if places.size else j
+                        at = places[j] if places.size and not cursors.size else j
                         response[at] = mu[j] + residual[j] / inverse_sd[j]
             if sweep == 0:
                 cholesky(root, 1e-300, size)
@@ -176,6 +180,8 @@ def gibbs_sweeps(
                 if kept >= 0:
                     copy(record.z[k, kept, start:], z[k], size)
 
+        for listed in range(space.listing.n_items[0] if cursors.size else 0):
+            cursors[space.listing.items[listed]] += bounds[listed + 1] - bounds[listed]
         for k in range(n_factors):
             copy(state[k, start:], z[k], size)
             if record.roots.size:
