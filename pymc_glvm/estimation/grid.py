@@ -37,6 +37,7 @@ MAX_NODES = 400_000
 _TABLE_CELLS = 8_000_000
 _LEAST_PAIRS = 500_000
 """Of a respondent and a node, in a part."""
+_BATCH_CELLS = 1024
 _FINEST = 30
 _NONE = np.empty(0)
 
@@ -71,7 +72,7 @@ class GridPart(Part):
     def __init__(self, subgrids: Subgrids, distinct: Distinct) -> None:
         self.problem, self.data, self.distinct = distinct.problem, distinct.data, distinct
         self._nodes, self._log_weights = subgrids.full, subgrids.log_weights
-        self._n_cells, self._last = subgrids.cells(distinct), (np.empty(0), np.empty(0))
+        self._n_cells, self._last = subgrids.cells(distinct), (_NONE, _NONE)
         self._kept_prior: tuple[bytes | None, Floats] = None, _NONE
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
         starts, sizes = np.cumsum(cells) - cells, subgrids.sizes[block]
@@ -136,27 +137,30 @@ class GridPart(Part):
         table[-prior.size :] = prior.ravel()
         return table, prior
 
-    def _posterior(self, table: Floats, rows: range, counts: Floats, posterior: Floats) -> Floats:
-        loglik, scratch = (
-            np.empty(len(rows)),
-            aligned_empty(2 * self._nodes.shape[1]).reshape(2, -1),
-        )
-        weights = self.data.weights
-        grid_posterior(self._tables, table, rows.start, weights, loglik, counts, posterior, scratch)
-        return loglik
+    def _posterior(
+        self, table: Floats, rows: range, weights: Floats = _NONE, counts: Floats = _NONE
+    ) -> tuple[Floats, Floats]:
+        """Some rows' log-likelihoods. Given `weights` and no `counts` to add them to, also the
+        weighted posteriors, as rows by nodes."""
+        n_nodes, (peaks, totals) = self._nodes.shape[1], np.empty((2, len(rows)))
+        batch = len(rows) if len(weights) and not len(counts) else -(-_BATCH_CELLS // n_nodes)
+        memory = aligned_empty((1 + batch) * n_nodes)
+        joint, part = memory[n_nodes:], memory[:n_nodes]
+        grid_posterior(self._tables, table, rows.start, weights, peaks, totals, counts, joint, part)
+        return peaks + np.log(totals), joint.reshape(batch, n_nodes)
 
     def row_loglik(self, values: Floats) -> Floats:
         if np.array_equal(values, (last := self._last)[0]):  # A check follows a step.
             return last[1]
         table, _ = self._log_table(self.given(values))
-        return self._posterior(table, range(len(self.data)), np.empty(0), np.empty((0, 0)))
+        return self._posterior(table, range(len(self.data)))[0]
 
     def sums(self, values: Floats, order: int) -> Sums:
         conditional = self.given(values)
         table, prior = self._log_table(conditional)
         counts, out = aligned_empty(len(table)), self.problem.empty_outputs(order)
         counts.fill(0.0)
-        loglik = self._posterior(table, range(len(self.data)), counts, np.empty((0, 0)))
+        loglik = self._posterior(table, range(len(self.data)), self.data.weights, counts)[0]
         self._last = values.copy(), loglik
         self._over_bundles(counts, True)
         self._over_tables(conditional, counts, out)
@@ -185,8 +189,7 @@ class GridPart(Part):
         block = max(1, 200_000 // n_nodes)
         for first in range(0, n, block):
             span = range(first, min(first + block, n))
-            posterior = np.zeros((len(span), n_nodes))
-            loglik = self._posterior(table, span, np.empty(0), posterior)
+            loglik, posterior = self._posterior(table, span, np.ones(len(span)))
             rows, columns, weights = significant(posterior, NEGLIGIBLE)
             yield Nodes(first + rows, self._nodes.take(columns, axis=1), weights, loglik)
 

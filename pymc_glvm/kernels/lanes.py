@@ -1,17 +1,23 @@
 """Eight numbers at a time, for short loops in which the compiler's own checks would cost more
 than the work. LLVM splits them to suit the processor."""
 
+import math
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
+from numpy.polynomial import Chebyshev, Polynomial
 
 from pymc_glvm.arrays import Floats
+from pymc_glvm.kernels.special import ROUNDER
 
 LANES = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_EXP2 = Chebyshev.interpolate(np.exp2, 9, (-0.5, 0.5)).convert(kind=Polynomial).coef
 
 
 class _Lanes(types.Type):
@@ -48,28 +54,73 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     return types.void(array, types.int64, _lanes), generate
 
 
-@intrinsic
-def plus(typing: Any, a: Any, b: Any) -> Any:
-    return _lanes(_lanes, _lanes), lambda context, builder, _, pair: builder.fadd(*pair)
+def _operation(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a Numba function of one that emits LLVM instructions."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return emit(builder, *values)
+
+        typed = result(*arguments), generate
+        return intrinsic((lambda _, a: typed) if len(arguments) == 1 else lambda _, a, b: typed)
+
+    return decorate
 
 
-@intrinsic
-def larger(typing: Any, a: Any, b: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *pair), *pair)
-
-    return _lanes(_lanes, _lanes), generate
+def _shuffled(builder: Any, value: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), LANES)(order))
 
 
-@intrinsic
-def is_zero(typing: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        others = builder.fcmp_unordered("!=", arguments[0], _VECTOR([0.0] * LANES))
-        return builder.icmp_unsigned(
-            "==", builder.bitcast(others, bits := ir.IntType(LANES)), bits(0)
-        )
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
-    return types.boolean(_lanes), generate
+
+def _reduced(combine: Callable[..., Any], builder: Any, value: Any) -> Any:
+    for half in 4, 2, 1:
+        value = combine(builder, value, _shuffled(builder, value, [k ^ half for k in range(LANES)]))
+    return builder.extract_element(value, ir.IntType(32)(0))
+
+
+_binary = _operation(_lanes, _lanes, _lanes)
+plus, times, larger = map(_binary, (ir.IRBuilder.fadd, ir.IRBuilder.fmul, _larger))
+total = _operation(types.float64, _lanes)(partial(_reduced, ir.IRBuilder.fadd))
+largest = _operation(types.float64, _lanes)(partial(_reduced, _larger))
+
+
+@_operation(_lanes, types.float64)
+def copies(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
+    return _shuffled(builder, first, [0] * LANES)
+
+
+@_binary
+def above(builder: Any, value: Any, least: Any) -> Any:
+    """With zeros where it is not above."""
+    return builder.select(builder.fcmp_ordered(">", value, least), value, _VECTOR(0.0))
+
+
+@_operation(types.boolean, _lanes)
+def is_zero(builder: Any, value: Any) -> Any:
+    others, bits = builder.fcmp_unordered("!=", value, _VECTOR(0.0)), ir.IntType(LANES)
+    return builder.icmp_unsigned("==", builder.bitcast(others, bits), bits(0))
+
+
+@_binary
+def relative_exp(builder: Any, value: Any, peak: Any) -> Any:
+    """exp(value - peak) for values up to the peak, to 13 digits, and about 1e-300 where that is
+    smaller. Knowing so much, it takes under half the time of `special.exp`."""
+
+    def multiply_add(a: Any, b: Any, c: Any) -> Any:
+        return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+    x, integers = builder.fsub(value, peak), ir.VectorType(ir.IntType(64), LANES)
+    x, scale = _larger(builder, x, _VECTOR(-690.0)), _VECTOR(1 / math.log(2))
+    rounded = multiply_add(x, scale, _VECTOR(ROUNDER))
+    # Numba lets an instruction without flags be reordered, which would undo the rounding.
+    rest = multiply_add(x, scale, builder.fsub(_VECTOR(ROUNDER), rounded, flags=["contract"]))
+    power = reduce(lambda a, c: multiply_add(a, rest, c), map(_VECTOR, _EXP2[::-1].tolist()))
+    exponent = builder.shl(builder.bitcast(rounded, integers), integers(52))
+    return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), _VECTOR)
 
 
 def aligned_empty(size: int) -> Floats:

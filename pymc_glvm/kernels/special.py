@@ -88,7 +88,7 @@ _atanh_ratio = _interpolant(lambda s: np.arctanh(np.sqrt(s)) / np.sqrt(s), 0, 1 
 _erfcx_scaled = _interpolant(_erfcx_on_unit_interval, 0, 1, 21)
 _quantile_ratio = _interpolant(lambda v: special.ndtri_exp(-0.5 * v**-4) * v * v, 0.03, 0.93, 23)
 
-_ROUNDER = 1.5 * 2.0**52  # Adding it leaves a number's nearest integer in the low bits.
+ROUNDER = 1.5 * 2.0**52  # Adding it leaves a number's nearest integer in the low bits.
 _LN2 = math.log(2)
 _LN2_HIGH = 0.693359375  # Few bits, so that its multiples are exact.
 _LN2_LOW = -2.121944400546905827679e-4
@@ -99,8 +99,8 @@ _SHIFT = 8  # The asymptotic series below reach full precision from about here.
 @scalar
 def _exp_parts(x: float) -> tuple[float, float]:
     """A power of two s, and p such that exp(x) = s (1 + p)."""
-    shifted = x * (1 / _LN2) + _ROUNDER
-    k = shifted - _ROUNDER
+    shifted = x * (1 / _LN2) + ROUNDER
+    k = shifted - ROUNDER
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
     return _from_bits((_bits(shifted) + 1023) << 52), r * _exprel(r)
 

@@ -13,12 +13,25 @@ from numpy.typing import NDArray
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.densities import OUTPUT, TILE
-from pymc_glvm.kernels.jit import inner, kernel
-from pymc_glvm.kernels.lanes import LANES, is_zero, larger, load, plus, store
+from pymc_glvm.kernels.jit import inlined, kernel
+from pymc_glvm.kernels.lanes import (
+    LANES,
+    above,
+    copies,
+    is_zero,
+    larger,
+    largest,
+    load,
+    plus,
+    relative_exp,
+    store,
+    times,
+    total,
+)
 from pymc_glvm.kernels.layout import Bench, Layout
 from pymc_glvm.kernels.points import add_sums, evaluate, load_basis
-from pymc_glvm.kernels.special import exp, select
-from pymc_glvm.kernels.vectors import add_scaled, copy, fill, gather
+from pymc_glvm.kernels.special import select
+from pymc_glvm.kernels.vectors import copy, fill, gather
 
 NEGLIGIBLE = 1e-10
 """Posterior weights below this are left out of all sums but the likelihood."""
@@ -121,50 +134,38 @@ def over_tables(
                 target[j] = select(logp[j] < math.inf, logp[j], -math.inf)
 
 
-@inner
-def _sum_rows(total: Floats, block: Floats, rows: Ints, size: int) -> None:
-    if not len(rows):
-        fill(total, 0.0, size)
-        return
-    first, wide = rows[0] * size, size - size % (4 * LANES)
+@inlined
+def _sum_rows(target: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
+    """Write the sum of some of a block's rows to `target`, from `start` on."""
+    first, size = block[0], block[1]
+    wide = size - size % (4 * LANES)
     for j in range(0, wide, 4 * LANES):
-        a, b = load(block, first + j), load(block, first + j + LANES)
-        c, d = load(block, first + j + 2 * LANES), load(block, first + j + 3 * LANES)
-        for row in rows[1:]:
-            at = row * size + j
-            a, b = plus(a, load(block, at)), plus(b, load(block, at + LANES))
-            c, d = plus(c, load(block, at + 2 * LANES)), plus(d, load(block, at + 3 * LANES))
-        store(total, j, a)
-        store(total, j + LANES, b)
-        store(total, j + 2 * LANES, c)
-        store(total, j + 3 * LANES, d)
+        a = b = c = d = copies(0.0)
+        for row in rows:
+            at = first + row * size + j
+            a, b = plus(a, load(table, at)), plus(b, load(table, at + LANES))
+            c, d = plus(c, load(table, at + 2 * LANES)), plus(d, load(table, at + 3 * LANES))
+        store(target, start + j, a)
+        store(target, start + j + LANES, b)
+        store(target, start + j + 2 * LANES, c)
+        store(target, start + j + 3 * LANES, d)
     for j in range(wide, size, LANES):
-        a = load(block, first + j)
-        for row in rows[1:]:
-            a = plus(a, load(block, row * size + j))
-        store(total, j, a)
+        a = copies(0.0)
+        for row in rows:
+            a = plus(a, load(table, first + row * size + j))
+        store(target, start + j, a)
 
 
-@inner
-def _add_to_rows(block: Floats, weights: Floats, rows: Ints, size: int) -> None:
+@inlined
+def _add_to_rows(source: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
+    """Add `source`, from `start` on, to some of a block's rows."""
+    first, size = block[0], block[1]
     for j in range(0, size, LANES):
-        own = load(weights, j)
+        own = load(source, start + j)
         if not is_zero(own):
             for row in rows:
-                at = row * size + j
-                store(block, at, plus(own, load(block, at)))
-
-
-@inner
-def _largest(values: Floats, spare: Floats) -> float:
-    best = load(values, 0)
-    for j in range(LANES, len(values), LANES):
-        best = larger(best, load(values, j))
-    store(spare, 0, best)
-    peak = spare[0]
-    for j in range(1, LANES):
-        peak = select(spare[j] > peak, spare[j], peak)
-    return peak
+                at = first + row * size + j
+                store(table, at, plus(own, load(table, at)))
 
 
 @kernel
@@ -172,12 +173,11 @@ def over_bundles(tables: Tables, table: Floats, are_counts: bool) -> None:
     """Write the bundles' log-densities, or pass their counts on to their items."""
     for b in range(len(tables.bundles)):
         bundle = tables.bundles[b]
-        start, size = tables.blocks[bundle[0]]
-        block, members = table[start:], bundle[3 : 3 + bundle[2]]
+        block, members = tables.blocks[bundle[0]], bundle[3 : 3 + bundle[2]]
         if are_counts:
-            _add_to_rows(block, block[bundle[1] * size :], members, size)
+            _add_to_rows(table, block[0] + bundle[1] * block[1], table, members, block)
         else:
-            _sum_rows(block[bundle[1] * size :], block, members, size)
+            _sum_rows(table, block[0] + bundle[1] * block[1], table, members, block)
 
 
 @kernel
@@ -186,48 +186,57 @@ def grid_posterior(
     table: Floats,
     first_row: int,
     row_weights: Floats,
-    loglik: Floats,
+    peaks: Floats,
+    totals: Floats,
     counts: Floats,
-    posterior: Floats,
-    scratch: Floats,
+    joint: Floats,
+    part: Floats,
 ) -> None:
-    """Write the log-likelihood of the respondents from `first_row` on.
+    """Write the likelihoods, as exp(peak) times total, of the respondents from `first_row` on.
 
-    Unless they are empty, `counts` gains each table cell's expected weight and `posterior`
-    (respondents by nodes) gets the posterior weights. `scratch` is two rows of nodes.
+    `joint` holds the nodes of a batch of respondents, and each stage runs over a whole batch, so
+    that the processor can overlap them. Unless they are empty, `row_weights` times the posterior is
+    left there, and `counts` gains each table cell's expected weight. `part` is scratch for one row.
     """
-    joint, part, rows, blocks = scratch[0], scratch[1], tables.rows, tables.blocks
-    n_nodes, full = len(joint), len(blocks) - 1
-    for n in range(len(loglik)):
-        ends = tables.pointers[(first_row + n) * (full + 1) :]
-        on_full, full_start = rows[ends[full] : ends[full + 1]], blocks[full, 0]
-        _sum_rows(joint, table[full_start:], on_full, n_nodes)
-        for block in range(full):
-            start, size = blocks[block, 0], blocks[block, 1]
-            _sum_rows(part, table[start:], rows[ends[block] : ends[block + 1]], size)
-            projection = tables.projections[block]
-            for j in range(n_nodes):
-                joint[j] += part[np.uint64(projection[j])]
+    rows, blocks, n_nodes = tables.rows, tables.blocks, len(part)
+    full, batch = len(blocks) - 1, len(joint) // n_nodes
+    pointers = tables.pointers[first_row * (full + 1) :]
+    for first in range(0, len(peaks), batch):
+        last = min(first + batch, len(peaks))
+        for n in range(first, last):
+            ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes
+            _sum_rows(joint, start, table, rows[ends[full] : ends[full + 1]], blocks[full])
+            for b in range(full):
+                _sum_rows(part, 0, table, rows[ends[b] : ends[b + 1]], blocks[b])
+                own, projection = joint[start:], tables.projections[b]
+                for j in range(n_nodes):
+                    own[j] += part[np.uint64(projection[j])]
+            peak = load(joint, start)
+            for j in range(start + LANES, start + n_nodes, LANES):
+                peak = larger(peak, load(joint, j))
+            peaks[n] = largest(peak)
 
-        peak, total = _largest(joint, part), 0.0
-        for j in range(n_nodes):
-            joint[j] = exp(joint[j] - peak)
-            total += joint[j]
-        loglik[n] = peak + math.log(total)
-        if posterior.size:
-            add_scaled(posterior[n], 1.0 / total, joint, n_nodes)
-        if not counts.size:
-            continue
+        for n in range(first, last):
+            start, peak, mass = (n - first) * n_nodes, copies(peaks[n]), copies(0.0)
+            for j in range(start, start + n_nodes, LANES):
+                weights = relative_exp(load(joint, j), peak)
+                store(joint, j, weights)
+                mass = plus(mass, weights)
+            totals[n] = total(mass)
 
-        scale, least = row_weights[first_row + n] / total, NEGLIGIBLE * total
-        for j in range(n_nodes):
-            joint[j] = select(joint[j] > least, joint[j] * scale, 0.0)
-        _add_to_rows(counts[full_start:], joint, on_full, n_nodes)
-        for block in range(full):
-            start, size = blocks[block, 0], blocks[block, 1]
-            fill(part, 0.0, size)
-            projection = tables.projections[block]
-            for j in range(n_nodes):
-                if joint[j] != 0.0:
-                    part[np.uint64(projection[j])] += joint[j]
-            _add_to_rows(counts[start:], part, rows[ends[block] : ends[block + 1]], size)
+        for n in range(first, last if len(row_weights) else first):
+            start, least = (n - first) * n_nodes, copies(NEGLIGIBLE * totals[n])
+            scale = copies(row_weights[n] / totals[n])
+            for j in range(start, start + n_nodes, LANES):
+                store(joint, j, times(above(load(joint, j), least), scale))
+
+        for n in range(first, last if len(counts) else first):
+            ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes
+            _add_to_rows(joint, start, counts, rows[ends[full] : ends[full + 1]], blocks[full])
+            for b in range(full):
+                fill(part, 0.0, blocks[b, 1])
+                own, projection = joint[start:], tables.projections[b]
+                for j in range(n_nodes):
+                    if own[j] != 0.0:
+                        part[np.uint64(projection[j])] += own[j]
+                _add_to_rows(part, 0, counts, rows[ends[b] : ends[b + 1]], blocks[b])
