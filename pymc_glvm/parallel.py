@@ -6,7 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial, reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numba
@@ -15,6 +15,7 @@ import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controll
 from threadpoolctl import ThreadpoolController
 
 _threads: ContextVar[int | None] = ContextVar("threads", default=None)
+_is_serial: ContextVar[bool] = ContextVar("is_serial", default=False)
 
 
 def split_rows(n_rows: int, least: int, most: int) -> list[slice]:
@@ -73,8 +74,14 @@ def _results[R](function: Callable[..., R], *columns: Sequence[Any]) -> Iterator
         with np.errstate(all="ignore"), threads(1 if is_shared else n_threads):
             return function(*arguments)
 
-    run = _pool(os.getpid(), n_threads).map if is_shared else map
-    return run(quietly, zip(*columns, strict=True))
+    tasks = list(zip(*columns, strict=True))
+    if not is_shared:
+        return map(quietly, tasks)
+    pool = _pool(os.getpid(), n_threads)
+    if len(tasks) > n_threads:
+        return pool.map(quietly, tasks)
+    others = pool.map(quietly, tasks[1:])  # Taking a share here spares a thread its waking.
+    return chain([quietly(tasks[0])], others)
 
 
 def map_parts[T, R](function: Callable[[T], R], parts: Iterable[T]) -> list[R]:
@@ -127,11 +134,20 @@ class Parts[T]:
         return Parts(new for made in self.map(function, *columns) for new in made)
 
 
-_controller = cache(ThreadpoolController)
+@cache
+def _controller() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep BLAS to one thread, since ours already fill the cores."""
-    with _controller().limit(limits=1, user_api="blas"):
+    if _is_serial.get():
         yield
+        return
+    token = _is_serial.set(True)
+    try:
+        with _controller().limit(limits=1):
+            yield
+    finally:
+        _is_serial.reset(token)

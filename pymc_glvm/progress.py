@@ -1,10 +1,13 @@
 """A progress bar for work of unknown length."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 type Report = Callable[[str, float | None], None]
@@ -22,17 +25,24 @@ _showing: ContextVar[Report | None] = ContextVar("showing", default=None)
 def progress(title: str, enabled: bool = True, delay: float = 0.0) -> Iterator[Report]:
     """Show reports, from any thread, in a bar. One that waits for a `delay` leaves no trace.
     Work within other work reports to the outer bar, if there is one."""
-    began, lock = time.perf_counter(), threading.Lock()
+    began, lock, ended = time.perf_counter(), threading.Lock(), threading.Event()
     bars: list[Any] = []
 
     def report(status: str, share: float | None) -> None:
         if time.perf_counter() - began < delay:
             return
         with lock:
+            if ended.is_set():
+                return
             if not bars:
                 bars.append(stack.enter_context(_bar(title, transient=delay > 0)))
             total = None if share is None else 1.0
             bars[0].update(bars[0].task_ids[0], status=status, completed=share, total=total)
+
+    def watch() -> None:
+        """Work that makes no reports gets a bar all the same."""
+        if not ended.wait(delay + 0.05) and not bars:
+            report("", None)
 
     outer = _showing.get()
     with ExitStack() as stack:
@@ -40,14 +50,18 @@ def progress(title: str, enabled: bool = True, delay: float = 0.0) -> Iterator[R
         if outer or not enabled:
             yield outer if outer and enabled else silent
             return
-        # Work that makes no reports gets a bar all the same.
-        timer = threading.Timer(delay + 0.05, lambda: None if bars else report("", None))
-        timer.start()
+        _watchers(os.getpid()).submit(watch)
         try:
             yield report
         finally:
-            timer.cancel()
-            timer.join()
+            with lock:
+                ended.set()
+
+
+@cache
+def _watchers(process: int) -> ThreadPoolExecutor:
+    # A pool, because starting and joining a thread takes as long as building a small model.
+    return ThreadPoolExecutor(16, thread_name_prefix="pymc_glvm-progress")
 
 
 def _bar(title: str, transient: bool) -> Any:

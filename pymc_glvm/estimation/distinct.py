@@ -1,5 +1,9 @@
 """The distinct answers in a part of the data, which are the rows of the grid's tables."""
 
+import math
+from functools import cache, lru_cache
+from itertools import accumulate, product
+
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
@@ -33,13 +37,14 @@ class Distinct:
 
     def __init__(self, problem: Problem, data: Data) -> None:
         self.problem, self.data, block = problem, data, factor_sets(problem.structure)[1]
-        self.offsets = np.empty_like(block)
-        """By table: its first row within its block."""
-        self.block_lengths = np.zeros(block[-1] + 1, np.int64)
+        self._offsets, self._lengths = [0] * len(block), [0] * (block[-1] + 1)
+        self._radices = [*map(self._radix, range(len(block)))]
         self._everyone = np.arange(len(data))
         self._tables: dict[int, tuple[Ints, Floats]] = {}
         self._bundles: list[np.ndarray] = []
         lists = [self._lists(b, np.flatnonzero(block == b)) for b in range(block[-1] + 1)]
+        self.offsets, self.block_lengths = np.array(self._offsets), np.array(self._lengths)
+        """By table, its first row within its block; and by block, its rows."""
 
         lengths = np.zeros(len(data), np.int64)
         for who, _, _ in (one for own in lists for one in own):
@@ -57,37 +62,39 @@ class Distinct:
         self.examples, self.answers = np.concatenate(examples), np.concatenate(answers)
         """For each row of each table, one respondent who has its covariates, and its answer."""
         self.prior_examples, self.lengths = examples[-1], np.array([*map(len, examples)])
-        self.bundles = np.vstack([np.empty((0, 3 + _WIDTH), np.int32), *self._bundles])
+        self.bundles = np.concatenate([np.empty((0, 3 + _WIDTH), np.int32), *self._bundles])
 
     def _lists(self, b: int, tables: Ints) -> list[tuple[Ints, Floats, int]]:
         """Lay out a block. Returns respondents, their rows, and where those count from."""
         waiting: list[int] = []
-        found, size = [], 1
+        found, size, items = [], 1, self.problem.structure.items
         most = min(_MOST_BUNDLED, len(self.data) // _USES_OF_A_ROW)
         for i in tables.tolist():
-            radix = self._radix(i)
+            radix = self._radices[i]
             if waiting and not 0 < size * radix <= most:
                 found.append(self._bundle(b, waiting))
                 waiting, size = [], 1
             if radix:
-                codes = np.arange(len(self.problem.structure.items[i].categories or ()))
-                self._add_table(b, i, np.zeros_like(codes), codes.astype(float))
+                self._add_table(b, i, *_categories(len(items[i].categories or ())))
                 waiting, size = [*waiting, i], size * radix
             else:
                 who, places, examples, answers = self._distinct(i)
                 found.append((who, places, self._add_table(b, i, examples, answers)))
         return found + ([self._bundle(b, waiting)] if waiting else [])
 
+    def _add_rows(self, b: int, count: int) -> int:
+        self._lengths[b] += count
+        return self._lengths[b] - count
+
     def _add_table(self, b: int, i: int, examples: Ints, answers: Floats) -> int:
-        self._tables[i], self.offsets[i] = (examples, answers), self.block_lengths[b]
-        self.block_lengths[b] += len(examples)
-        return int(self.offsets[i])
+        self._tables[i], self._offsets[i] = (examples, answers), self._add_rows(b, len(examples))
+        return self._offsets[i]
 
     def _covariates(self, i: int) -> list[int]:
         structure = self.problem.structure
         if i == len(structure.items):
             return list(self.problem.factors.x_rows)
-        terms = structure.items[i].terms
+        terms = structure.items[i].terms if structure.covariates else ()
         return sorted({structure.covariates[t.covariates] for t in terms if t.covariates})
 
     def _radix(self, i: int) -> int:
@@ -108,24 +115,42 @@ class Distinct:
     def _distinct(self, i: int) -> tuple[Ints, Floats, Ints, Floats]:
         """Those in a table and their rows in it; then each row's example and answer."""
         who, y = self._answers(i)
+        if i == len(self.data.y) and not self._covariates(i):
+            return who, y, *_categories(1)
         first, places = distinct_columns([y, *(self.data.x[k, who] for k in self._covariates(i))])
         return who, places.astype(float), who[first], y[first]
 
     def _bundle(self, b: int, items: list[int]) -> tuple[Ints, Floats, int]:
         if len(items) == 1:
-            return *self._answers(items[0]), int(self.offsets[items[0]])
-        sizes, radices = [len(self._tables[i][0]) for i in items], [*map(self._radix, items)]
+            return *self._answers(items[0]), self._offsets[items[0]]
+        sizes = tuple(len(self._tables[i][0]) for i in items)
+        radices, y = tuple(self._radices[i] for i in items), self.data.y
         places = np.zeros(len(self.data))
         for i, size, radix in zip(items, sizes, radices, strict=True):
             places *= radix
-            places += self.data.y[i] if size == radix else np.fmin(self.data.y[i], size)
-        codes = np.indices(radices).reshape(len(items), -1).T
-        is_given, first = codes < sizes, int(self.block_lengths[b])
-        bundle = np.zeros((len(codes), 3 + _WIDTH), np.int32)
-        bundle[:, 0], bundle[:, 1], bundle[:, 2] = b, first + np.arange(len(codes)), is_given.sum(1)
-        bundle[:, 3 : 3 + len(items)] = -np.sort(
-            np.where(is_given, -codes - self.offsets[items], 1)
-        )
+            places += y[i] if size == radix else np.fmin(y[i], size)
+        # The items' tables are the last ones added, one after another.
+        first, members = self._add_rows(b, math.prod(radices)), _members(sizes, radices)
+        bundle = members + np.array([b, first, 0, *[self._offsets[items[0]]] * _WIDTH], np.int32)
         self._bundles.append(bundle)
-        self.block_lengths[b] += len(codes)
         return self._everyone, places, first
+
+
+@lru_cache(maxsize=256)
+def _members(sizes: tuple[int, ...], radices: tuple[int, ...]) -> np.ndarray:
+    """A bundle's rows of `Tables.bundles`, were it and its tables to start at row 0 of block 0."""
+    firsts, found = [0, *accumulate(sizes)], []
+    for row, codes in enumerate(product(*map(range, radices))):
+        given = [
+            first + code
+            for first, code, size in zip(firsts, codes, sizes, strict=False)
+            if code < size
+        ]
+        found.append([0, row, len(given), *given, *[0] * (_WIDTH - len(given))])
+    return np.array(found, np.int32)
+
+
+@cache
+def _categories(count: int) -> tuple[Ints, Floats]:
+    """The examples and answers of a categorical item's table."""
+    return np.zeros(count, np.int64), np.arange(float(count))

@@ -25,7 +25,7 @@ from pymc_glvm.estimation.rules import (
 )
 from pymc_glvm.kernels.densities import TILE
 from pymc_glvm.kernels.lanes import LANES, aligned_empty
-from pymc_glvm.kernels.layout import Outputs
+from pymc_glvm.kernels.layout import Bench, Outputs
 from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, grid_posterior, over_bundles, over_tables
 from pymc_glvm.parallel import Parts, map_parts
 from pymc_glvm.posterior.conditional import Conditional
@@ -79,14 +79,14 @@ class GridPart(Part):
         rows, nodes = np.cumsum(distinct.lengths), np.cumsum(subgrids.sizes)[block]
         ranges = rows - distinct.lengths, rows, nodes - sizes, nodes
         self._tables = Tables(
-            np.column_stack([*ranges, starts[block] + distinct.offsets * sizes]),
+            np.array([*ranges, starts[block] + distinct.offsets * sizes]).T.copy(),
             distinct.examples,
             distinct.answers,
             subgrids.nodes,
             distinct.rows,
             distinct.pointers,
             distinct.bundles,
-            np.column_stack([starts, subgrids.sizes]),
+            np.array([starts, subgrids.sizes]).T.copy(),
             subgrids.projections,
         )
 
@@ -102,7 +102,7 @@ class GridPart(Part):
             np.empty(TILE),
             out.gradient,
             out.hessian,
-            conditional.space.bench,
+            Bench.for_layout(self.problem.layout, len(self._nodes)),
         )
 
     def _over_bundles(self, table: Floats, are_counts: bool) -> None:

@@ -14,7 +14,7 @@ from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
 from pymc_glvm.spec.data import Data, Respondents
 
-_ROWS = 400
+_ROWS = 256
 _STRETCHED_SHARE = 0.8
 """Of the nodes along an axis, about how many a stretched lattice keeps."""
 
@@ -113,5 +113,5 @@ class Lattice:
 def _posteriors(problem: Problem, values: Floats, data: Data) -> tuple[Floats, Floats, Floats]:
     """Factors by respondents: the prior means, the posterior modes and their precisions."""
     conditional = Conditional(problem, values, data)
-    modes, roots = laplace(conditional, tolerance=0.03)
+    modes, roots = laplace(conditional, tolerance=0.1)
     return conditional.means, modes, (roots**2).sum(axis=1)

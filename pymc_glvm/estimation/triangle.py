@@ -51,8 +51,12 @@ class Triangle:
         """`values` (with any leading axes) under the rotation that gives `like` its zeros."""
         turned = values.copy()
         for vectors, corner in zip(self.vectors, self.corners, strict=True):
-            rotation, upper = np.linalg.qr((values if like is None else like)[corner].T, "complete")
-            rotation[:, : len(corner)] *= np.where(upper.diagonal() < 0, -1, 1)
+            square = np.zeros((corner.shape[1],) * 2)
+            square[: len(corner)] = (values if like is None else like)[corner]
+            upper, reflectors = linalg.lapack.dgeqrf(square.T)[:2]
+            rotation = linalg.lapack.dorgqr(upper, reflectors)[0] * np.where(
+                upper.diagonal() < 0, -1, 1
+            )
             if len(corner) < len(rotation):
                 rotation[:, -1] *= np.sign(linalg.det(rotation))
             turned[..., vectors] = values[..., vectors] @ rotation

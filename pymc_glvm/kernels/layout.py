@@ -86,6 +86,11 @@ class Bench(NamedTuple):
     """At the item's points."""
     spare: Floats
 
+    @classmethod
+    def for_layout(cls, layout: Layout, n_factors: int) -> "Bench":
+        rows = 1 + n_factors + len(layout.terms) + layout.items["n_categories"].max()
+        return cls(np.zeros((ROWS, STRIDE)), np.ones((rows, STRIDE)), np.zeros((2, STRIDE)))
+
 
 class Space(NamedTuple):
     """Scratch memory for one thread."""
@@ -97,13 +102,9 @@ class Space(NamedTuple):
 
     @classmethod
     def for_layout(cls, layout: Layout, n_factors: int, y: Flat) -> "Space":
-        rows = 1 + n_factors + len(layout.terms) + layout.items["n_categories"].max()
-        basis, n_items = np.ones((rows, STRIDE)), len(layout.items)
-        most = TILE * int(np.diff(y.pointers).max(initial=0))
+        bench, n_items = Bench.for_layout(layout, n_factors), len(layout.items)
+        most = TILE * int(np.diff(y.pointers).max(initial=0)) if y.pointers.size else 0
         items, bounds = np.arange(n_items + 1), np.zeros(n_items + 1, np.int64)
         cells = np.empty(most, np.int64), np.empty(most)
         listing = Listing(items, np.array([n_items]), bounds, *cells, bounds.copy())
-        tile_basis = basis.copy() if y.pointers.size else basis
-        return cls(
-            Bench(np.zeros((ROWS, STRIDE)), basis, np.zeros((2, STRIDE))), tile_basis, listing
-        )
+        return cls(bench, bench.basis.copy() if y.pointers.size else bench.basis, listing)

@@ -37,7 +37,8 @@ def build_structure(
         n for f in families for formula in f.formulas.values() for n in formulas.names_in(formula)
     }
     spelt |= formulas.names_in(latent or "1")
-    if frame is not None and (both := spelt & set(names) & set(map(str, frame.columns))):
+    columns = set() if frame is None else set(map(str, frame.columns.tolist()))
+    if both := spelt & set(names) & columns:
         raise ModelError(f"{listing(both)} is both a factor and a column. Rename the factor.")
     taken = spelt | {
         str(c) for c in (groups, weighting.column, weighting.clusters) if c is not None
@@ -48,7 +49,7 @@ def build_structure(
 
     # A frame with none of the items holds covariates to simulate from.
     has_answers = frame is not None and any(column in frame.item_columns for column in assigned)
-    if frame is not None and not has_answers and not taken & set(map(str, frame.columns)):
+    if frame is not None and not has_answers and not taken & columns:
         frame.require_item(next(iter(assigned)))
     reader = FormulaReader(
         names, frame, weighting.column if weighting.kind == "frequency" else None
@@ -131,7 +132,7 @@ def _assign_columns(
             if members is not None:
                 pool = [column for columns in members.values() for column in columns]
             elif frame is not None:
-                pool = as_names(frame.item_columns)
+                pool = as_names(frame.item_columns.tolist())
                 if not pool:
                     raise DataError("The data have no answers.")
             else:

@@ -75,7 +75,8 @@ def _check_item(item: Item, margin: Frequencies) -> None:
 
 def _check_copies(structure: Structure, data: Respondents) -> None:
     keys = [hash((margin.keys.tobytes(), margin.weights.tobytes())) for margin in data.margins]
-    shared = Counter(keys)
+    if len(shared := Counter(keys)) == len(keys):
+        return
     # Short binary columns coincide by chance; continuous ones never do.
     suspects = [
         i
@@ -107,13 +108,12 @@ def _hashes(items: list[int], data: Data) -> list[int]:
 
 def _check_ranks(structure: Structure, data: Respondents) -> None:
     designs: dict[str, Design] = {}
-    for i, item in enumerate(structure.items):
+    usual = {INTERCEPT, *map(INTERCEPT.on_factor, range(structure.n_factors))}
+    items = () if usual.issuperset(structure.coefficients.terms) else structure.items
+    for i, item in enumerate(items):
         for parameter, terms in item.predictors.items():
-            is_plain = all(term == INTERCEPT or term.loading is not None for term in terms)
-            if (
-                not is_plain
-                and (structure.table.free[structure.positions(i, parameter)] >= 0).all()
-            ):
+            is_free = (structure.table.free[structure.positions(i, parameter)] >= 0).all()
+            if is_free and not usual.issuperset(terms):
                 design = (INTERCEPT, *terms) if item.family.has_cuts else terms
                 designs[f"{parameter} of {item.name!r}"] = i, design
     if structure.mean_terms:

@@ -74,7 +74,7 @@ class Table:
 
     def subset(self, is_wanted: Callable[[Hashable], bool]) -> pd.DataFrame | None:
         """A copy of some columns, or None if they must stay where they are."""
-        wanted = [is_wanted(name) for name in self.columns]
+        wanted = [is_wanted(name) for name in self.columns.tolist()]
         return self.frame.loc[:, wanted].copy() if any(wanted) else pd.DataFrame(index=self.index)
 
     def require_item(self, name: Hashable) -> None:
