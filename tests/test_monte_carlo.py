@@ -87,7 +87,7 @@ def test_a_sparse_design_keeps_only_the_responses_to_its_cells(averaged):
     frame.iloc[:300, 3] = np.nan  # So that a whole tile lacks an item.
     model = glvm.Model(frame, glvm.Bernoulli(link="probit"))
     conditional = Conditional(Problem(model.structure), np.tile([0.1, 0.8], 12), model.data)
-    present, weights, found = model.data.y.present, np.linspace(0.5, 2, 700), []
+    present, weights, found = model.data.y.present.tocsr(), np.linspace(0.5, 2, 700), []
     for own, bounds in ((present.toarray(), None), (present, present.indptr)):
         step = glvm.MengSchillingGibbs.detached(model.structure, 0)
         record = step.augment(conditional, np.zeros((1, 700)), Schedule(1, 3), bounds=bounds)
@@ -95,6 +95,12 @@ def test_a_sparse_design_keeps_only_the_responses_to_its_cells(averaged):
     assert record.responses.size == 3 * frame.count().sum()
     np.testing.assert_allclose(found[1].gradient, found[0].gradient)
     np.testing.assert_allclose(found[1].hessian, found[0].hessian)
+
+    problem, values, rng = Problem(model.structure), conditional.values, np.random.default_rng(0)
+    e_step = EStep(problem, model.data, values, glvm.MengSchillingGibbs, averaged, rng)
+    drawn = [problem.gradient(values, *e_step(values, Schedule(5, 2), 2)) for _ in range(40)]
+    truth = problem.gradient(values, posterior_rule(problem, model.data, values, 0).sums(values))
+    assert stats.ttest_1samp(drawn, truth[None]).pvalue.min() > 0.001 / len(truth)
 
 
 @pytest.mark.parametrize("step", ["gibbs", "langevin"])

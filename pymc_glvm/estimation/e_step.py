@@ -59,7 +59,8 @@ class Chains:
         self.problem, self.averaged, self.data = problem, averaged, data
         self._new_step = partial(step.detached, problem.structure, rng)
         # A full table of these would double the memory that the data take.
-        self._present = data.y.present if averaged and isinstance(data.y, SparseCells) else None
+        is_kept = averaged and isinstance(data.y, SparseCells)
+        self._present = data.y.present.tocsr() if is_kept else None
         self._start(Conditional(problem, values, data))
 
     @property

@@ -30,7 +30,7 @@ def augmented_sums(
     conditional: Conditional, record: Record, weights: Floats, averaged: Averaged, present: Any
 ) -> Sums:
     """From drawn responses, with the factors drawn or integrated out. If `present` is sparse,
-    they are laid out as its cells are."""
+    it is by rows, and they are laid out as its cells are."""
     z = record.means if averaged == "factors" else record.z
     own = _squares(z, weights)
     if averaged == "factors":
