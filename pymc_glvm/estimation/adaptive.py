@@ -64,7 +64,8 @@ class AdaptivePart(Part):
         if isinstance(standard, Sobol) and not structure.curved_factors:
             if self._shapes is None and standard.n_nodes >= least_to_shape(structure.n_factors):
                 centres, scales, modes = self.frames
-                scales, self._shapes = fitted_shapes(self.given(self._placed_at), centres, scales)
+                given = self.given(self._placed_at)
+                scales, self._shapes = fitted_shapes(given, centres, scales, standard.n_nodes)
                 self.frames = Frames(centres, scales, modes and modes.stretched())
             standard = standard._replace(shapes=self._shapes)
         self.standard = standard

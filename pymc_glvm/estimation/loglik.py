@@ -18,7 +18,7 @@ from pymc_glvm.spec.data import Data, Respondents
 
 LOGLIK_SE, MOST_LOGLIK_SE = 0.35, 0.5
 """The error that importance sampling aims at, and accepts. Small problems end far below both."""
-_PILOT_ROWS, _PILOT_NODES, _PILOT_SHARE = 300, 64, 0.01
+_PILOT_ROWS, _PILOT_NODES, _PILOT_SHARE = (150, 500), 64, 0.01
 _RATE = 1.5
 """Quasi-random points shrink the variance by about this power of their number."""
 _CHECKED_ROWS, _CHECKED_SHARE = 1500, 0.04
@@ -51,7 +51,7 @@ def importance_loglik(
     error looks small would favour runs that missed the large weights.
     """
     data, least = data.uncrowded(), least_to_shape(problem.structure.n_factors)
-    trial = data.spread(max(_PILOT_ROWS, int(_PILOT_SHARE * len(data))))
+    trial = data.spread(int(max(np.clip(len(data) / 10, *_PILOT_ROWS), _PILOT_SHARE * len(data))))
     plan = Plan(max(_PILOT_NODES, least), 2, has_control=True)
     least = power_of_two(2e7 / choice.sampling_cost(problem, data), max(least, 32), 4096)
     cheapest = partial(_cheapest, problem, len(data), min(least, most_nodes), most_nodes)
@@ -126,8 +126,8 @@ def _pooled(logs: Floats) -> tuple[Floats, Floats]:
 def _replicates(
     problem: Problem, values: Floats, plan: Plan, data: Data, rng: np.random.Generator
 ) -> tuple[Floats, Floats]:
-    """The logs of the integrals, as replicates by estimators by respondents; and the variance
-    among each respondent's terms."""
+    """The logs of the integrals, as replicates by estimators by respondents; and for a single
+    replicate, the variance among each respondent's terms."""
     standards = [Sobol(plan.n_nodes, new_key(rng)) for _ in range(plan.replicates)]
     part = AdaptivePart(problem, values, data, standards[0])
     conditional = part.given(values)
@@ -144,5 +144,6 @@ def _replicates(
                 shares -= control(nodes, rows, plain)
                 # The bounds keep it positive, and bind only where the weights are hopeless.
                 own[1, at] += np.log(np.nan_to_num(shares.sum(axis=1), nan=1).clip(0.5, 2))
-            roughness[at] = shares.var(axis=1)
+            if plan.replicates == 1:
+                roughness[at] = shares.var(axis=1)
     return logs, roughness

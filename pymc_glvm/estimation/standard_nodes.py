@@ -99,7 +99,7 @@ def least_to_shape(n_factors: int) -> int:
 
 
 def fitted_shapes(
-    conditional: Conditional, centres: Floats, scales: Floats
+    conditional: Conditional, centres: Floats, scales: Floats, n_nodes: int
 ) -> tuple[Floats, Floats]:
     """Each posterior's mean, and its skew and width along each axis of its frame, from the
     gradients on either side of the mode. With them a tenth of the nodes will often do.
@@ -111,7 +111,8 @@ def fitted_shapes(
     sheared = np.empty_like(scales)
     for first in range(0, n, size):
         at = slice(first, first + size)
-        axes = _symmetric(scales[at])
+        # With the fewest nodes, turning the axes costs more than it saves.
+        axes = _symmetric(scales[at]) if n_nodes > least_to_shape(q) else scales[at]
         points = centres[at, :, None] + _PROBE * np.concatenate([axes, -axes], axis=2)
         z = np.ascontiguousarray(points.swapaxes(0, 1)).reshape(q, -1)
         rows = np.arange(first, first + len(axes)).repeat(2 * q)
