@@ -17,6 +17,8 @@ _LAG = 3.0
 """About how many sweeps the chains take to follow a change of the parameters."""
 LEAST_SHARE = 0.004
 _CURVATURE_ROWS = 20_000
+POINTS = (30_000, 80_000)
+"""The nodes of all respondents together: at first, and in a long run."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,19 @@ class Curvature:
     axes: Floats
     information: Floats
     covariance: Floats
+    n_points: int
 
     @classmethod
     def at(
-        cls, problem: Problem, data: Respondents, theta: Floats, rng: np.random.Generator
+        cls,
+        problem: Problem,
+        data: Respondents,
+        theta: Floats,
+        rng: np.random.Generator,
+        n_points: int = POINTS[0],
     ) -> "Curvature":
         values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()
-        n_nodes = power_of_two(30_000 / len(data), 16, 1024)
+        n_nodes = power_of_two(n_points / len(data), 16, 1024)
         rule = Importance(problem, data, values, n_nodes, rng, is_wide=True)
         turns = flat_directions(problem.structure, problem.table, values)
         for attempt in range(2):
@@ -53,7 +61,8 @@ class Curvature:
         shares, axes = np.maximum(np.abs(shares[order]), LEAST_SHARE), axes[:, order]
         inverse_axes = np.linalg.inv(axes)
         observed = (inverse_axes.T * shares) @ inverse_axes
-        return cls(theta, found.expansion, shares, axes, observed, (axes / shares) @ axes.T)
+        covariance, n_points = (axes / shares) @ axes.T, rule.n_nodes * len(data)
+        return cls(theta, found.expansion, shares, axes, observed, covariance, n_points)
 
     def step(self, gradient: Floats, sweeps: int, gain: float) -> Floats:
         """Aitken's extrapolation of the EM step, which is a Newton step. Chains that lag behind

@@ -5,7 +5,7 @@ import numpy as np
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation import diagnosis, identification
 from pymc_glvm.estimation.averaging import Average, Averager, Control
-from pymc_glvm.estimation.curvature import LEAST_SHARE, Curvature
+from pymc_glvm.estimation.curvature import LEAST_SHARE, POINTS, Curvature
 from pymc_glvm.estimation.e_step import EStep
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.outcome import History, Outcome
@@ -21,6 +21,9 @@ _WARMUP = (6, 60)
 _APPROACHES = 15
 _FIRST_DRAWS, _FIRST_POINTS, _MOST_DRAWS = (3, 8), 12_000, 512
 _NARROW = 100.0
+_LONG_RUN = 800
+"""After this many draws a better curvature costs little. With skewed scores the first one's
+standard errors can be far too large, and the loop would stop too soon."""
 _PATIENCE = 5
 """How many checks in a row must find a boundary or a flat direction before the loop gives up."""
 
@@ -41,7 +44,7 @@ class MonteCarloEM:
         self.settings, self.rng, self.report = settings, rng, report
         self.theta = problem.table.reduce(values)
         self.history, self._stride = History(), Stride(problem, data)
-        self._control = Control()
+        self._control, self._points = Control(), POINTS[0]
         self.average: Average | None = None
         self.curvature: Curvature | None = None
         # A chain that stands for many rows has that much more noise to average away.
@@ -125,7 +128,10 @@ class MonteCarloEM:
                 continue
 
             average = self.average = averager.average(curvature.information, curvature.covariance)
-            if curvature.is_stale(average.centre):
+            is_rough = False
+            if self._points == POINTS[0] and average.draws > _LONG_RUN:
+                self._points, is_rough = POINTS[1], curvature.n_points < 0.75 * POINTS[1]
+            if is_rough or curvature.is_stale(average.centre):
                 self._update_curvature(average.centre)
             elif average.shortfall <= 1 and not average.drifting:
                 self.report(f"iteration {len(self.history)}: converged", 1.0)
@@ -154,7 +160,7 @@ class MonteCarloEM:
         return outcome
 
     def _update_curvature(self, theta: Floats) -> Curvature:
-        self.curvature = Curvature.at(self.problem, self.patterns, theta, self.rng)
+        self.curvature = Curvature.at(self.problem, self.patterns, theta, self.rng, self._points)
         self.e_step.recentre = True
         return self.curvature
 
