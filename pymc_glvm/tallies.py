@@ -80,14 +80,15 @@ def recode(values: Floats, keys: Floats, numbers: Floats, missing: float = np.na
 
 
 @_compiled
-def add_pairs(values: Floats, rows: Any, pointers: Ints, weights: Floats, lower: Floats) -> None:
-    """Add each column of a compressed sparse matrix, times itself and its weight, to a lower
-    triangle. SciPy's product takes five times as long."""
+def add_pairs(values: Floats, rows: Any, pointers: Ints, weights: Floats, half: Floats) -> None:
+    """Add each column of a compressed sparse matrix, times itself and its weight, to a matrix
+    that is then added to its transpose. SciPy's product takes several times as long."""
     for n in range(len(weights)):
         own, places = values[pointers[n] : pointers[n + 1]], rows[pointers[n] :]
         for a in range(len(own)):
-            target, weighted = lower[places[a]], weights[n] * own[a]
-            for b in range(a + 1):
+            target, weighted = half[places[a]], weights[n] * own[a]
+            target[places[a]] += 0.5 * weighted * own[a]
+            for b in range(a):
                 target[np.uint64(places[b])] += weighted * own[b]
 
 

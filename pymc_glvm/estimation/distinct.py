@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, product
 
 import numpy as np
+from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
@@ -63,6 +64,25 @@ class Distinct:
         """For each row of each table, one respondent who has its covariates, and its answer."""
         self.prior_examples, self.lengths = examples[-1], np.array([*map(len, examples)])
         self.bundles = np.concatenate([np.empty((0, 3 + _WIDTH), np.int32), *self._bundles])
+
+    def units(self) -> tuple[Ints, np.ndarray, sparse.csr_array]:
+        """The rows in use, numbered through all blocks: where each respondent's list begins, the
+        lists, and a matrix that adds each such row up from the rows of `examples`."""
+        n_blocks, n_plain = len(self.block_lengths), len(self.examples)
+        starts = self.block_lengths.cumsum() - self.block_lengths
+        rows = self.rows + np.tile(starts, len(self.data)).repeat(np.diff(self.pointers))
+        firsts = starts[factor_sets(self.problem.structure)[1]] + self.offsets
+        plain = np.arange(n_plain) + (firsts - self.lengths.cumsum() + self.lengths).repeat(
+            self.lengths
+        )
+        own, sizes = starts[self.bundles[:, 0], None] + self.bundles, self.bundles[:, 2]
+        sums = np.concatenate([plain, own[:, 1].repeat(sizes)])
+        parts = np.concatenate([plain, own[:, 3:][np.arange(_WIDTH) < sizes[:, None]]])
+        total = int(self.block_lengths.sum())
+        members = sparse.csr_array((np.ones(len(sums)), (sums, parts)), (total, total))
+        is_used = np.bincount(rows, minlength=total) > 0
+        lists = (is_used.cumsum() - 1).astype(np.int32)[rows]
+        return self.pointers[::n_blocks].copy(), lists, members[is_used][:, plain]
 
     def _lists(self, b: int, tables: Ints) -> list[tuple[Ints, Floats, int]]:
         """Lay out a block. Returns respondents, their rows, and where those count from."""

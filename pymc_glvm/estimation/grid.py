@@ -71,7 +71,9 @@ class Subgrids:
 class GridPart(Part):
     def __init__(self, subgrids: Subgrids, distinct: Distinct) -> None:
         self.problem, self.data, self.distinct = distinct.problem, distinct.data, distinct
-        self._nodes, self._log_weights = subgrids.full, subgrids.log_weights
+        self.full_nodes, self._log_weights = subgrids.full, subgrids.log_weights
+        self.n_nodes = len(self._log_weights)
+        """With the padding."""
         self._n_cells, self._last = subgrids.cells(distinct), (_NONE, _NONE)
         self._kept_prior: tuple[bytes | None, Floats] = None, _NONE
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
@@ -97,30 +99,30 @@ class GridPart(Part):
             self.data.x,
             self._tables,
             table,
-            np.empty((len(self._nodes), TILE)),
+            np.empty((len(self.full_nodes), TILE)),
             *np.empty((2, TILE), dtype=np.int64),
             np.empty(TILE),
             out.gradient,
             out.hessian,
-            Bench.for_layout(self.problem.layout, len(self._nodes)),
+            Bench.for_layout(self.problem.layout, len(self.full_nodes)),
         )
 
     def _over_bundles(self, table: Floats, are_counts: bool) -> None:
         if len(self._tables.bundles):  # A small model has none, and need not compile this.
             over_bundles(self._tables, table, are_counts)
 
-    def _prior_points(self) -> tuple[Floats, Ints]:
+    def prior_points(self) -> tuple[Floats, Ints]:
         examples = self.distinct.prior_examples
-        return np.concatenate([self._nodes] * len(examples), axis=1), examples.repeat(
-            self._nodes.shape[1]
+        return np.concatenate([self.full_nodes] * len(examples), axis=1), examples.repeat(
+            self.n_nodes
         )
 
-    def _log_prior(self, conditional: Conditional) -> Floats:
+    def log_prior(self, conditional: Conditional) -> Floats:
         """The prior's table. It is kept if it has no free parameters, as in most models."""
         key = conditional.values[self.problem.structure.n_item_entries :].tobytes()
         if (kept := self._kept_prior)[0] == key:
             return kept[1]
-        prior = conditional.log_prior(*self._prior_points()).reshape(-1, self._nodes.shape[1])
+        prior = conditional.log_prior(*self.prior_points()).reshape(-1, self.n_nodes)
         prior += self._log_weights
         # Normalised weights keep an optimiser from gaining by squeezing the prior onto nodes.
         prior -= prior.max(axis=1, keepdims=True)
@@ -131,7 +133,7 @@ class GridPart(Part):
 
     def _log_table(self, conditional: Conditional) -> tuple[Floats, Floats]:
         """All the tables, and the prior's."""
-        table, prior = aligned_empty(self._n_cells), self._log_prior(conditional)
+        table, prior = aligned_empty(self._n_cells), self.log_prior(conditional)
         self._over_tables(conditional, table, Outputs())
         self._over_bundles(table, False)
         table[-prior.size :] = prior.ravel()
@@ -142,7 +144,7 @@ class GridPart(Part):
     ) -> tuple[Floats, Floats]:
         """Some rows' log-likelihoods. Given `weights` and no `counts` to add them to, also the
         weighted posteriors, as rows by nodes."""
-        n_nodes, (peaks, totals) = self._nodes.shape[1], np.empty((2, len(rows)))
+        n_nodes, (peaks, totals) = self.n_nodes, np.empty((2, len(rows)))
         batch = len(rows) if len(weights) and not len(counts) else -(-_BATCH_CELLS // n_nodes)
         memory = aligned_empty((1 + batch) * n_nodes)
         joint, part = memory[n_nodes:], memory[:n_nodes]
@@ -174,24 +176,29 @@ class GridPart(Part):
         examples = self.distinct.prior_examples
         totals = counts.reshape(prior.shape).sum(axis=1)
         excess = counts - (totals[:, None] * np.exp(prior)).ravel()
-        moments = self.problem.prior.moments(conditional, *self._prior_points(), excess)
+        moments = self.problem.prior.moments(conditional, *self.prior_points(), excess)
         moments += self.problem.prior.moments(
             conditional, conditional.means[:, examples], examples, totals
         )
-        q, covariances = len(self._nodes), conditional.covariances
+        q, covariances = len(self.full_nodes), conditional.covariances
         sizes = np.bincount(conditional.data.group[examples], totals, len(covariances))
         moments[:, -q:, -q:] += sizes[:, None, None] * covariances
         return moments
 
-    def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
-        table, _ = self._log_table(conditional)
-        n, n_nodes = len(self.data), self._nodes.shape[1]
-        block = max(1, 200_000 // n_nodes)
+    def posteriors(
+        self, conditional: Conditional, most_rows: int = 10**9
+    ) -> Iterator[tuple[range, Floats, Floats]]:
+        """Blocks of rows, with their log-likelihoods and their weights on the nodes."""
+        table, n = self._log_table(conditional)[0], len(self.data)
+        block = max(1, min(200_000 // self.n_nodes, most_rows))
         for first in range(0, n, block):
             span = range(first, min(first + block, n))
-            loglik, posterior = self._posterior(table, span, np.ones(len(span)))
+            yield span, *self._posterior(table, span, np.ones(len(span)))
+
+    def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
+        for span, loglik, posterior in self.posteriors(conditional):
             rows, columns, weights = significant(posterior, NEGLIGIBLE)
-            yield Nodes(first + rows, self._nodes.take(columns, axis=1), weights, loglik)
+            yield Nodes(span.start + rows, self.full_nodes.take(columns, axis=1), weights, loglik)
 
 
 def _split(problem: Problem, subgrids: Subgrids, data: Data) -> list[Distinct]:

@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.estimation import pairs
+from pymc_glvm.estimation.grid import GridPart
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem, Sums
-from pymc_glvm.estimation.rules import Nodes, Rule
+from pymc_glvm.estimation.rules import Nodes, Part, Rule
 from pymc_glvm.estimation.scores import Scorer
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments
@@ -32,13 +34,19 @@ def information(rule: Rule, values: Floats) -> Information:
     rests on integrating by parts, which the edge of a shared grid would spoil.
     """
     problem, is_expanded = rule.problem, rule.follows_posterior
-    sums, covariance = rule.total(values, partial(_score_covariance, is_expanded))
+    sums, covariance = rule.parts.total(partial(_louis_sums, values, is_expanded))
     expansion, n = Expansion(problem, values, sums), problem.table.n_free
     observed = expansion.exact_information(sums, is_expanded)
     covariance += covariance.T
     covariance /= 2
     observed -= expansion.profiled(covariance) if is_expanded else covariance[:n, :n]
     return Information(observed, expansion)
+
+
+def _louis_sums(values: Floats, is_expanded: bool, part: Part) -> tuple[Sums, Floats]:
+    if isinstance(part, GridPart) and pairs.suits(part):
+        return part.sums(values, 2), pairs.score_covariance(part, part.given(values))
+    return part.apply(values, partial(_score_covariance, is_expanded))
 
 
 def _scorer(is_expanded: bool, conditional: Conditional, order: int = 0) -> Scorer:
@@ -60,11 +68,15 @@ def _score_covariance(
 
 
 def _mean_scores(
-    coupling: Floats | None, conditional: Conditional, blocks: Iterator[Nodes]
+    values: Floats, coupling: Floats | None, part: Part
 ) -> Iterator[tuple[slice, Floats]]:
     """Blocks of respondents and their gradients. Those in the moves are a control variate."""
+    conditional = part.given(values)
+    if isinstance(part, GridPart) and pairs.suits(part):
+        yield from pairs.score_means(part, conditional)
+        return
     scorer = _scorer(coupling is not None, conditional)
-    for nodes in blocks:
+    for nodes in part.nodes(conditional):
         means, moves = np.hsplit(scorer.means(nodes), [scorer.problem.table.n_free])
         rows = slice(nodes.rows[0], nodes.rows[-1] + 1)
         yield rows, means if coupling is None else means - moves @ coupling
@@ -73,10 +85,10 @@ def _mean_scores(
 def row_scores(rule: Rule, values: Floats) -> Floats:
     """Respondents by free parameters: each one's gradient, unweighted."""
 
-    def run(conditional: Conditional, blocks: Iterator[Nodes]) -> Floats:
-        return np.vstack([scores for _, scores in _mean_scores(None, conditional, blocks)])
+    def run(part: Part) -> Floats:
+        return np.vstack([scores for _, scores in _mean_scores(values, None, part)])
 
-    return np.vstack(rule.map(values, run))
+    return np.vstack(rule.parts.map(run))
 
 
 def score_variance(rule: Rule, values: Floats, expansion: Expansion) -> Floats:
@@ -84,31 +96,27 @@ def score_variance(rule: Rule, values: Floats, expansion: Expansion) -> Floats:
     without them, over the rule's rows."""
     coupling = expansion.coupling if rule.follows_posterior else None
     if rule.problem.structure.weighting.clusters is None:
-        total, squares = rule.total(values, partial(_score_moments, coupling))
+        total, squares = rule.parts.total(partial(_score_moments, values, coupling))
         count = len(rule.data)
     else:
-        found = zip(*rule.map(values, partial(_cluster_scores, coupling)), strict=True)
+        found = zip(*rule.parts.map(partial(_cluster_scores, values, coupling)), strict=True)
         _, scores = _by_cluster(*map(np.concatenate, found))
         total, squares, count = scores.sum(axis=0), scores.T @ scores, len(scores)
     return (squares - np.outer(total, total) / count) * count / (count - 1)
 
 
-def _score_moments(
-    coupling: Floats | None, conditional: Conditional, blocks: Iterator[Nodes]
-) -> tuple[Floats, Floats]:
-    weights = conditional.data.weights[:, None]
-    weighted = (weights[rows] * own for rows, own in _mean_scores(coupling, conditional, blocks))
+def _score_moments(values: Floats, coupling: Floats | None, part: Part) -> tuple[Floats, Floats]:
+    weights = part.data.weights[:, None]
+    weighted = (weights[rows] * own for rows, own in _mean_scores(values, coupling, part))
     return added((own.sum(axis=0), own.T @ own) for own in weighted)
 
 
-def _cluster_scores(
-    coupling: Floats | None, conditional: Conditional, blocks: Iterator[Nodes]
-) -> tuple[Ints, Floats]:
-    data = conditional.data
+def _cluster_scores(values: Floats, coupling: Floats | None, part: Part) -> tuple[Ints, Floats]:
+    data = part.data
     assert data.cluster is not None
     labels, place = np.unique(data.cluster, return_inverse=True)
-    totals = np.zeros((len(labels), conditional.model.table.n_free))
-    for rows, scores in _mean_scores(coupling, conditional, blocks):
+    totals = np.zeros((len(labels), part.problem.table.n_free))
+    for rows, scores in _mean_scores(values, coupling, part):
         met, own = _by_cluster(place[rows], data.weights[rows, None] * scores)
         totals[met] += own
     return labels, totals

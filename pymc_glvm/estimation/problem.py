@@ -62,12 +62,12 @@ class Problem(CompiledModel):
         return Prior(self)
 
     @cached_property
-    def _widest(self) -> int:
+    def most_slots(self) -> int:
         return max(map(len, self.form_slots))
 
     def empty_outputs(self, order: int) -> Outputs:
         """Where a pass adds the items' gradient and, at order 2, their Hessian."""
-        shape = (len(self.layout.slots), self._widest) if order == 2 else (0, 0)
+        shape = (len(self.layout.slots), self.most_slots) if order == 2 else (0, 0)
         return Outputs(gradient=np.zeros(len(self.layout.slots)), hessian=np.zeros(shape))
 
     def point_sums(
@@ -154,7 +154,7 @@ class Problem(CompiledModel):
             # A parameter with several slots, such as a cut point, takes the row of its first.
             is_same = places[:, :, None] == places[:, None]
             is_kept = (is_same.argmax(axis=2) == a) & (places >= 0)
-            stored = (start[:, None] + high) * self._widest + low
+            stored = (start[:, None] + high) * self.most_slots + low
             selection = 1.0 * (is_same & is_kept[:, :, None])
             stacks.append(ItemBlocks(slots, stored, np.where(is_kept, places, -1), selection))
         return Blocks(shared, ties, stacks)

@@ -256,9 +256,7 @@ class SparseCells(Cells):
 
     def gram(self, weights: Floats, numbers: Iterable[Any] | None = None) -> Floats:
         matrix = self.present if numbers is None else self.matrix(numbers).tocsc()
-        lower = np.zeros((len(self), len(self)))
-        add_pairs(matrix.data, self.items, self.pointers, weights, lower)
-        return lower + np.tril(lower, -1).T
+        return gram_of_columns(matrix, weights)
 
     def keys(self) -> list[np.ndarray]:
         # Two sums of 64-bit hashes: a false match is far less likely than a fault of the machine.
@@ -268,6 +266,18 @@ class SparseCells(Cells):
             hashes = pd.util.hash_array(hashes)
             keys.append(np.diff(np.append(np.uint64(0), hashes.cumsum())[self.pointers]))
         return keys
+
+
+def gram_of_columns(matrix: sparse.csc_array, weights: Floats) -> Floats:
+    """The weighted sum of each column times itself."""
+    if matrix.nnz > 0.15 * matrix.shape[0] * matrix.shape[1]:  # Then BLAS is faster.
+        scaled = matrix.toarray() * np.sqrt(weights)
+        return scaled @ scaled.T
+    half = np.zeros((matrix.shape[0],) * 2)
+    add_pairs(
+        matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int64), weights, half
+    )
+    return half + half.T
 
 
 def as_array(matrix: Any) -> Floats:

@@ -1,0 +1,117 @@
+"""Moments of the scores on a shared grid, for tables with few rows. See `estimation/pairs.py`."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.kernels.jit import kernel
+from pymc_glvm.kernels.lanes import (
+    LANES,
+    above,
+    copies,
+    is_zero,
+    load,
+    plus,
+    relative_exp,
+    store,
+    times,
+    total,
+)
+from pymc_glvm.kernels.tables import NEGLIGIBLE
+from pymc_glvm.kernels.vectors import fill
+
+
+class Lists(NamedTuple):
+    """Lists of numbers, end to end."""
+
+    pointers: Ints
+    members: NDArray[np.int32]
+
+
+class Units(NamedTuple):
+    """The rows of the grid's tables that respondents use, with the scores that each adds."""
+
+    of_respondent: Lists
+    """In rising order."""
+    entries: Lists
+    """By unit."""
+    places: Ints
+    """By entry: the free parameter."""
+    scores: Floats
+    """Entries by nodes."""
+    logs: Floats
+    """Units by nodes."""
+
+
+@kernel
+def score_products(
+    units: Units, loglik: Floats, weights: Floats, half: Floats, pairs: Floats, sums: Floats
+) -> None:
+    """Add the weighted posterior mean of score times score to `half`, which is then to be added to
+    its transpose.
+
+    It takes one lane of nodes at a time. `pairs`, all zero, has a lane for each entry of a lower
+    triangle of units, and `sums` one for each entry.
+    """
+    (n_units, n_nodes), scores, places = units.logs.shape, units.scores, units.places
+    (row_ends, used), (ends, entries) = units.of_respondent, units.entries
+    for j in range(0, n_nodes, LANES):
+        for n in range(len(loglik)):
+            own, joint = used[row_ends[n] : row_ends[n + 1]], copies(0.0)
+            for g in own:
+                joint = plus(joint, load(units.logs, g * n_nodes + j))
+            posterior = above(relative_exp(joint, copies(loglik[n])), copies(NEGLIGIBLE))
+            if is_zero(posterior):
+                continue
+            posterior = times(posterior, copies(weights[n]))
+            for a in range(len(own)):
+                row = np.int64(own[a]) * (own[a] + 1) // 2
+                for b in range(a + 1):
+                    at = (row + own[b]) * LANES
+                    store(pairs, at, plus(posterior, load(pairs, at)))
+
+        for g in range(n_units):
+            row, own = g * (g + 1) // 2, entries[ends[g] : ends[g + 1]]
+            alone = load(pairs, (row + g) * LANES)
+            if is_zero(alone):
+                continue
+            store(pairs, (row + g) * LANES, times(alone, copies(0.5)))
+            fill(sums, 0.0, len(sums))
+            for h in range(g + 1):
+                both = load(pairs, (row + h) * LANES)
+                if not is_zero(both):
+                    store(pairs, (row + h) * LANES, copies(0.0))
+                    for e in entries[ends[h] : ends[h + 1]]:
+                        store(sums, e * LANES, plus(both, load(sums, e * LANES)))
+            for e in range(len(places)):
+                weighted = times(load(sums, e * LANES), load(scores, e * n_nodes + j))
+                if not is_zero(weighted):
+                    for k in own:
+                        product = times(weighted, load(scores, k * n_nodes + j))
+                        half[np.uint64(places[k]), np.uint64(places[e])] += total(product)
+
+
+@kernel
+def mean_scores(
+    units: Units, first_row: int, posterior: Floats, lists: Lists, means: Floats
+) -> None:
+    """For the respondents from `first_row` on: list their parameters, and write the posterior mean
+    of the score in each. A parameter can be listed more than once."""
+    n_nodes, count = posterior.shape[1], 0
+    (row_ends, used), (ends, entries) = units.of_respondent, units.entries
+    for n in range(len(posterior)):
+        weights, low, high = posterior[n], 0, n_nodes
+        while low < high and is_zero(load(weights, low)):
+            low += LANES
+        while low < high and is_zero(load(weights, high - LANES)):
+            high -= LANES
+        for g in used[row_ends[first_row + n] : row_ends[first_row + n + 1]]:
+            for e in entries[ends[g] : ends[g + 1]]:
+                mean = copies(0.0)
+                for j in range(low, high, LANES):
+                    mean = plus(mean, times(load(weights, j), load(units.scores, e * n_nodes + j)))
+                lists.members[count], means[count] = units.places[e], total(mean)
+                count += 1
+        lists.pointers[n + 1] = count
