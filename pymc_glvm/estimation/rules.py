@@ -31,7 +31,7 @@ class Nodes(NamedTuple):
     @property
     def starts(self) -> Ints:
         """Each respondent's first node, as `np.add.reduceat` wants it."""
-        return np.flatnonzero(np.diff(self.rows, prepend=-1))
+        return np.flatnonzero(np.append(self.rows[:1] >= 0, self.rows[1:] != self.rows[:-1]))
 
     def mean(self, quantity: Floats) -> Floats:
         """Each respondent's posterior mean of a quantity with the nodes on its last axis."""
@@ -118,9 +118,14 @@ def significant(weights: Floats, least: float) -> tuple[Ints, Ints, Floats]:
     """From respondents by nodes: the row, column and renormalised weight of those that matter."""
     keep = weights > least
     keep[:, 0] |= ~keep.any(axis=1)
-    rows, columns = np.nonzero(keep)
-    kept = weights[keep]
-    return rows, columns, kept / np.bincount(rows, kept)[rows]
+    # Flat places and repeats are several times as fast as masks and indices in two dimensions.
+    (n, width), places = weights.shape, np.flatnonzero(keep)
+    bounds = places.searchsorted(width * np.arange(n + 1))
+    sizes, kept = np.diff(bounds), weights.take(places)
+    kept /= np.add.reduceat(kept, bounds[:-1]).repeat(sizes)
+    rows = np.arange(n).repeat(sizes)
+    places -= width * rows
+    return rows, places, kept
 
 
 class Quadrature(Rule):
