@@ -18,6 +18,7 @@ import numpy as np
 from pymc_glvm.errors import DataError, ModelError
 from pymc_glvm.families.base import Family
 from pymc_glvm.progress import progress
+from pymc_glvm.results import chunks
 from pymc_glvm.results.codec import Decoder, Encoder
 from pymc_glvm.results.family_record import FamilySource, family_record, rebuild_family
 from pymc_glvm.results.fit import Fit
@@ -117,6 +118,7 @@ def _digest(arrays: list[np.ndarray]) -> bytes:
 
 
 def _write(stream: Any, fit: Fit, arrays: list[np.ndarray]) -> None:
+    packed = [k for k, array in enumerate(arrays) if chunks.would_shrink(array)]
     with h5netcdf.File(stream, "w") as file:
         # Text of fixed length lies in the header, which has a checksum; other text does not.
         file.attrs["format"] = np.bytes_(FORMAT)
@@ -132,14 +134,16 @@ def _write(stream: Any, fit: Fit, arrays: list[np.ndarray]) -> None:
             file.create_variable(name, ("label",), data=column.to_numpy())
         state = file.create_group("state")
         for k, array in enumerate(arrays):
-            # A covariance matrix would take long to compress, and hardly shrink.
-            packed = array.size > 2000 and not (array.ndim == 2 and len(set(array.shape)) == 1)
-            packing = {"compression": "gzip", "compression_opts": 1} if packed else {}
+            packing = {"compression": "gzip", "compression_opts": chunks.LEVEL}
+            content = packing if k in packed else {"data": array}
             dimensions = {f"axis{axis}_{size}": size for axis, size in enumerate(array.shape)}
             state.dimensions.update(
                 {d: n for d, n in dimensions.items() if d not in state.dimensions}
             )
-            state.create_variable(f"array{k}", tuple(dimensions), data=array, **packing)
+            state.create_variable(f"array{k}", tuple(dimensions), array.dtype, **content)
+    with h5py.File(stream, "r+") as file:
+        for k in packed:
+            chunks.write(file[f"state/array{k}"], arrays[k])
 
 
 def _read(stream: Any, path: Path) -> list[np.ndarray]:
@@ -154,7 +158,8 @@ def _read(stream: Any, path: Path) -> list[np.ndarray]:
                 f"{str(path)!r} is in format {found}, but this version of pymc_glvm reads formats "
                 f"up to {VERSION}. Upgrade pymc_glvm."
             )
-        arrays = [file[f"state/array{k}"][()] for k in range(file.attrs["n_arrays"].item())]
+        count = file.attrs["n_arrays"].item()
+        arrays = [chunks.read(file[f"state/array{k}"]) for k in range(count)]
         if _digest(arrays) != file.attrs["sha256"]:
             raise DataError(_damaged(path))
     return arrays
