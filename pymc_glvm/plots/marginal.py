@@ -81,7 +81,7 @@ def _answers(fit: Fit, i: int) -> tuple[Floats, Floats]:
     data = fit.require_data("plot the answers")
     rows, y = data.y.of_item(i)
     weights = data.weights[rows]
-    return y[weights > 0], weights[weights > 0]
+    return (y, weights) if weights.all() else (y[weights > 0], weights[weights > 0])
 
 
 def _tally(fit: Fit, i: int) -> Floats:
@@ -113,7 +113,8 @@ def _bars(ax: Axes, support: Any, y: Floats, weights: Floats, cdfs: Any) -> Any:
     edges = np.arange(y.min() - 0.5, y.max() + width, width)
     centres = edges[:-1] + width / 2
     across = centres[:, None] + 0.425 * width * np.array([-1, -1, 1, 1])
-    up = np.outer(np.histogram(y, edges, weights=weights)[0], [0, 1, 1, 0])
+    shares = np.bincount(((y - edges[0]) / width).astype(int), weights, len(centres))
+    up = np.outer(shares, [0, 1, 1, 0])
     bars = PolyCollection(list(np.dstack([across, up])), facecolor=_BARS, linewidth=0)
     bars.sticky_edges.y.append(0)
     ax.add_collection(bars)

@@ -20,15 +20,20 @@ def marginal_cdf(fit: "Fit", i: int, y: Floats) -> Floats:
 
     structure, data = fit.structure, fit.require_data("compute a marginal distribution")
     factors = FactorDistribution(structure)
-    means = factors.means(fit.values, data.x).T
     n = 1024 if len(y) > 16 else 8192
     points = qmc.Sobol(structure.n_factors + 1, rng=0).random(n) + 2.0**-31
-    # With the rows in order of location, the last coordinate picks among them evenly too.
-    order = np.lexsort([item_inputs(structure, fit.values, i, means, data.x)[0], data.group])
-    reached = np.cumsum((data.weights * ~np.isnan(data.y[i]))[order])
-    rows = order[np.searchsorted(reached, points[:, -1] * reached[-1])]
-    roots = np.linalg.cholesky(factors.covariances(fit.values))[data.group[rows]]
-    z, x = means[rows] + np.einsum("njk,nk->nj", roots, ndtri(points[:, :-1])), data.x[:, rows]
+    rows = np.zeros(n, int)
+    if structure.covariates or structure.groups:
+        # With the rows in order of location, the last coordinate picks among them evenly too.
+        means = factors.means(fit.values, data.x).T
+        order = np.lexsort([item_inputs(structure, fit.values, i, means, data.x)[0], data.group])
+        reached = np.cumsum((data.weights * ~np.isnan(data.y[i]))[order])
+        rows = order[np.searchsorted(reached, points[:, -1] * reached[-1])]
+    roots, x = (
+        np.linalg.cholesky(factors.covariances(fit.values))[data.group[rows]],
+        data.x[:, rows],
+    )
+    z = factors.means(fit.values, x).T + np.einsum("njk,nk->nj", roots, ndtri(points[:, :-1]))
     answers = Answers(structure, fit.values, i, z, x)
 
     def cdfs(*inputs: Floats) -> Floats:
