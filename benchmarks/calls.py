@@ -16,7 +16,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from harness import print_table
-from workloads import WORKLOADS, simulated, stated
+from workloads import WORKLOADS, explored, simulated, stated
 
 import pymc_glvm as glvm
 
@@ -35,6 +35,8 @@ def item_bank(n_rows=40_000, n_items=1000, each=20):
 MODELS = {name: WORKLOADS[name].model for name in WORKLOADS if name != "sim4-probit"}
 MODELS["ordinal"] = lambda: stated(*simulated(100_000, 50, 5, 5))
 MODELS["bank"] = item_bank
+MODELS["longer"] = lambda: stated(*simulated(400_000, 60))
+MODELS["long-two"] = lambda: explored(60_000, 40, 2)
 FILE = Path(tempfile.mkdtemp(), "fit.nc")
 
 

@@ -213,10 +213,7 @@ class Model(Bayesian):
         rows = encode_covariates(structure, Table(frame))
         z = simulation.draw_factors(structure, values, rows, rng)
         y = simulation.draw_answers(structure, values, z, rows.x, rng)
-        answers = {
-            i.column: simulation.decode(i, row) for i, row in zip(structure.items, y, strict=True)
-        }
-        return pd.concat([pd.DataFrame(answers, frame.index), frame], axis=1)
+        return pd.concat([simulation.decoded(structure, y, frame.index), frame], axis=1)
 
     def _covariate_columns(self, table: Table) -> pd.DataFrame | None:
         used = covariate_columns(self.structure)

@@ -81,10 +81,14 @@ class Family:
         return {}
 
     @property
+    def is_built_in(self) -> bool:
+        """A user's subclass may change what any method means."""
+        return type(self).__module__.startswith(f"{__package__}.")
+
+    @property
     def density_key(self) -> Any:
         """Equal for families with one density. A user's class may keep state beyond `options`."""
-        is_built_in = type(self).__module__.startswith(f"{__package__}.")
-        return (type(self), repr(self.options)) if is_built_in else self
+        return (type(self), repr(self.options)) if self.is_built_in else self
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -28,9 +28,9 @@ class Bernoulli(ThresholdFamily):
         (mu,) = inputs
         return self.noise.log_cdf((2.0 * y - 1.0) * mu)
 
-    def _standard_cuts(self, *inputs: Any) -> Floats:
+    def response(self, *inputs: Any) -> tuple[Any, Any, Any]:
         (mu,) = inputs
-        return -np.asarray(mu, dtype=float)[..., None]
+        return mu, 0.0, np.zeros(1)
 
     def start_from_counts(self, counts: Floats, communality: Any) -> Start:
         cuts, spread = self.marginal_cuts(counts, communality)

@@ -48,9 +48,9 @@ class Ordinal(ThresholdFamily):
         around = (cut_above(code, cuts, OUTER_CUT) for code in (y - 1, y))
         return super().log_density(y, mu, sigma, *around)
 
-    def _standard_cuts(self, *inputs: Any) -> Floats:
+    def response(self, *inputs: Any) -> tuple[Any, Any, Any]:
         mu, sigma, cuts = inputs
-        return np.asarray((cuts - np.expand_dims(mu, -1)) * np.expand_dims(np.exp(-sigma), -1))
+        return mu, sigma, cuts
 
     def start_from_counts(self, counts: Floats, communality: Any) -> Start:
         cuts, spread = self.marginal_cuts(counts, communality)

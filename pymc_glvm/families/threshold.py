@@ -23,10 +23,18 @@ class Noise(NamedTuple):
     log_cdf: Callable[[Any], TensorVariable]
     numpy_log_cdf: Callable[[Any], Floats]
     quantile: Callable[[Any], Floats]
-    draw: Callable[..., Any]
+    draw: Callable[..., Floats]
     sd: float
     normal_sd: float
     """That of the normal with nearly the same CDF."""
+
+
+@np.errstate(divide="ignore")
+def _logistic(rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """The numbers that `rng.logistic` gives, to rounding, by a vectorised logarithm."""
+    u = rng.random(shape)
+    u /= 1.0 - u
+    return np.log(u, out=u)
 
 
 NOISE = {
@@ -34,12 +42,12 @@ NOISE = {
         log_expit,
         special.log_expit,
         special.logit,
-        np.random.Generator.logistic,
+        _logistic,
         math.pi / math.sqrt(3),
         1.68,
     ),
     "probit": Noise(
-        log_ndtr, special.log_ndtr, special.ndtri, np.random.Generator.normal, 1.0, 1.0
+        log_ndtr, special.log_ndtr, special.ndtri, np.random.Generator.standard_normal, 1.0, 1.0
     ),
 }
 
@@ -96,13 +104,27 @@ class ThresholdFamily(Family):
     def normal_response(self) -> Literal["thresholded"] | None:
         return "thresholded" if self.link == "probit" else None
 
-    def _standard_cuts(self, *inputs: Any) -> Floats:
-        """The cuts in units of the noise around `mu`, on a trailing axis."""
+    def response(self, *inputs: Any) -> tuple[Any, Any, Any]:
+        """The latent response's location and log scale, and the cuts on a trailing axis."""
         raise NotImplementedError
 
+    def _standard_cuts(self, *inputs: Any) -> Floats:
+        """The cuts in units of the noise around `mu`, on a trailing axis."""
+        mu, sigma, cuts = self.response(*inputs)
+        return np.asarray((cuts - np.expand_dims(mu, -1)) * np.expand_dims(np.exp(-sigma), -1))
+
     def draw(self, rng: np.random.Generator, *inputs: Any) -> Floats:
-        cuts = self._standard_cuts(*inputs)
-        return _count_below(cuts, self.noise.draw(rng, size=cuts.shape[:-1]))
+        mu, sigma, cuts = map(np.asarray, self.response(*inputs))
+        shape = np.broadcast_shapes(mu.shape, sigma.shape, cuts.shape[:-1])
+        response = self.noise.draw(rng, shape)
+        if sigma.any():
+            response *= np.exp(sigma)
+        response += mu
+        codes = np.zeros(shape, np.min_scalar_type(cuts.shape[-1]))
+        for k in range(cuts.shape[-1]):
+            codes += response > cuts[..., k]
+        response[...] = codes
+        return response
 
     def _quantile(self, p: Floats, *inputs: Any) -> Any:
         # The margin lets a rounded value of the CDF find its own category.

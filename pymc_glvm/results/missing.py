@@ -15,11 +15,11 @@ from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.parallel import Parts, serial_blas, split_rows
 from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import Answers, category_quantiles, category_values
+from pymc_glvm.results.draws import posterior_draws
 from pymc_glvm.results.posteriors import (
     AllNodes,
     affordable_nodes,
     generator,
-    posterior_draws,
     resample,
     respondents,
 )
@@ -129,5 +129,4 @@ def impute(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.DataFra
         absent = np.isnan(y[i, incomplete])
         inputs = item_inputs(structure, values, i, z[absent], rows.x[:, incomplete[absent]])
         y[i, incomplete[absent]] = item.family.draw(rng, *inputs)
-    columns = zip(structure.items, y, strict=True)
-    return pd.DataFrame({i.column: simulation.decode(i, row) for i, row in columns}, rows.index)
+    return simulation.decoded(structure, y, rows.index)

@@ -1,4 +1,4 @@
-"""Respondents' posteriors in the forms that predictions and checks need: draws, and few nodes."""
+"""Respondents' posteriors in the forms that predictions and checks need."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints, Seed
-from pymc_glvm.estimation.adaptive import AdaptivePart, Importance, power_of_two
-from pymc_glvm.estimation.choice import sampling_cost
+from pymc_glvm.estimation.adaptive import Importance, power_of_two
+from pymc_glvm.estimation.choice import lattice_cost, sampling_cost
+from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.inference import posterior_rule
+from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes, Part, Rule
-from pymc_glvm.estimation.standard_nodes import least_to_shape
+from pymc_glvm.estimation.quadrature import refine
+from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Nodes, Part, Rule
 from pymc_glvm.parallel import Parts
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import Report
@@ -22,7 +24,8 @@ from pymc_glvm.spec.encoding import local_answers
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
 
-_METROPOLIS_STEPS = 12
+_OTHER_SWEEPS = 24
+"""What importance sampling costs besides its nodes, such as finding the modes."""
 _CROWD = 4
 _BLOCK = 16_384
 
@@ -51,6 +54,21 @@ def importance_rule(
     return Importance(problem, data, values, affordable_nodes(problem, data, least), rng)
 
 
+def cheaper_grid(problem: Problem, data: Data, values: Floats, least: int = 64) -> Grid | None:
+    """An accurate grid, where the rows are so many that `importance_rule` is coarse and slow."""
+    structure, n_nodes = problem.structure, affordable_nodes(problem, data, least)
+    if not structure.is_categorical or n_nodes > max(least, 64):
+        return None
+    lattice = Lattice.for_posteriors(problem, data, values)
+    # Rough nanoseconds. Covariates may give every respondent tables of their own.
+    cost = 4 * lattice.size() * len(data)
+    cost += 3 * lattice_cost(problem, data, lattice) if structure.covariates else 0
+    if cost > (n_nodes + _OTHER_SWEEPS) * sampling_cost(problem, data):
+        return None
+    grid, error = refine(Grid(problem, data, lattice), values)
+    return grid if isinstance(grid, Grid) and error <= LOGLIK_TOLERANCE else None
+
+
 class AllNodes:
     """The nodes of all of a rule's rows in one piece, from which to take those of some rows."""
 
@@ -77,39 +95,6 @@ def resample(nodes: Nodes, uniforms: Floats) -> Ints:
     return np.clip(picks, starts, np.vstack([starts[1:], [len(nodes.rows)]]) - 1)
 
 
-def posterior_draws(
-    problem: Problem, data: Data, values: Floats, n: int, rng: np.random.Generator
-) -> Floats:
-    """Draws by respondents by factors.
-
-    Resampling importance nodes finds every mode. Metropolis steps then separate draws that picked
-    the same node, and wear down the bias that a finite number of nodes leaves.
-    """
-    q = problem.structure.n_factors
-    if not len(data):
-        return np.empty((n, 0, q))
-    least = 64 if problem.structure.curved_factors else max(16, least_to_shape(q))
-    rule = importance_rule(problem, data, values, rng, power_of_two(4 * n, least, 2048))
-
-    def run(part: AdaptivePart, stream: np.random.Generator) -> Floats:
-        conditional, found = part.given(values), []
-        for nodes in part.nodes(conditional):
-            picks = resample(nodes, stream.random((len(nodes.loglik), n))).ravel()
-            z, rows = nodes.z[:, picks], nodes.rows[picks]
-            steps = 2 / np.sqrt(q) * part.frames.scales[rows[::n]]
-            logp = conditional.logp(z, rows)
-            for _ in range(_METROPOLIS_STEPS):
-                moves = steps @ stream.standard_normal((len(steps), q, n))
-                trial = z + moves.transpose(1, 0, 2).reshape(q, -1)
-                trial_logp = conditional.logp(trial, rows)
-                accept = trial_logp - logp > -stream.standard_exponential(len(rows))
-                z, logp = np.where(accept, trial, z), np.where(accept, trial_logp, logp)
-            found.append(z.reshape(q, -1, n).T)
-        return np.concatenate(found, axis=1)
-
-    return np.concatenate(rule.parts.map(run, rng.spawn(len(rule.parts))), axis=1)
-
-
 class Thinned(Rule):
     """A few nodes for each distinct row, kept in memory, for quantities that are costly at a node.
 
@@ -134,9 +119,9 @@ class Thinned(Rule):
         self.parts = Parts([])
         rules: list[Rule] = []
         if not crowded.all():
-            rules.append(
-                importance_rule(problem, patterns.take(np.flatnonzero(~crowded)), values, rng)
-            )
+            rare = patterns.take(np.flatnonzero(~crowded)) if crowded.any() else patterns
+            grid = cheaper_grid(problem, rare, values)
+            rules.append(grid or importance_rule(problem, rare, values, rng))
         if crowded.any():
             crowds = patterns.take(np.flatnonzero(crowded))
             rules.append(posterior_rule(problem, crowds, values, int(rng.integers(2**62))))

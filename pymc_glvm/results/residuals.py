@@ -9,15 +9,20 @@ from scipy.special import ndtri_exp
 from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.families.base import Family
+from pymc_glvm.families.threshold import ThresholdFamily
 from pymc_glvm.parallel import Parts, serial_blas
 from pymc_glvm.progress import progress
-from pymc_glvm.results.posteriors import generator, posterior_draws, respondents
+from pymc_glvm.results.draws import posterior_draws
+from pymc_glvm.results.posteriors import generator, respondents
 from pymc_glvm.results.predictions import item_index
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import item_inputs
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
+
+_BLOCK = 2**15
+"""So many cells stay in the cache."""
 
 
 class Position:
@@ -62,6 +67,22 @@ class Position:
         return legendre(2 * np.exp(self._below) - half - 1, degree, half)
 
 
+def normal_scores(family: Family, y: Floats, inputs: list[Floats], share: Floats) -> Floats:
+    """`Position.normal_score`. Categories need its log scale only far out in the tails."""
+    if not (isinstance(family, ThresholdFamily) and family.is_built_in):
+        return Position(family, y, inputs).normal_score(share)
+    from pymc_glvm.kernels.residuals import interval_scores
+
+    (mu, sigma, cuts), scores = family.response(*inputs), np.empty(len(y))
+    arrays = np.ascontiguousarray(y), mu, sigma if np.ndim(sigma) else np.full(len(y), sigma)
+    edges, is_normal = np.hstack([-np.inf, cuts, np.inf]), family.normal_response is not None
+    interval_scores(*arrays, edges, is_normal, share, scores, np.empty((4, 256)))
+    if (far := np.flatnonzero(np.isnan(scores))).size:
+        own = [array[far] for array in inputs[: len(family.links)]] + inputs[len(family.links) :]
+        scores[far] = Position(family, y[far], own).normal_score(share[far])
+    return scores
+
+
 def legendre(centre: Floats, degree: int, half: Any = 0.0) -> Floats:
     """The orthonormal polynomials on [-1, 1] of degrees 1 to at most 4, on the first axis, each
     averaged from `centre - half` to `centre + half`."""
@@ -93,14 +114,19 @@ def residual_table(fit: "Fit", data: Data, chosen: list[int], rng: np.random.Gen
     """The chosen items by respondents."""
     with serial_blas(), progress("Residuals", delay=2):
         (z,) = posterior_draws(Problem(fit.structure), data, fit.values, 1, rng)
-        table = np.empty((len(chosen), len(data)))
+        table, z = np.empty((len(chosen), len(data))), np.asfortranarray(z)
 
         def fill(i: int, row: Floats, stream: np.random.Generator) -> None:
-            rows, y = data.y.of_item(i)
-            inputs = item_inputs(fit.structure, fit.values, i, z[rows], data.x[:, rows])
-            position = Position(fit.structure.items[i].family, y, inputs)
-            row[:] = np.nan
-            row[rows] = position.normal_score(stream.random(len(y)))
+            (rows, y), family = data.y.of_item(i), fit.structure.items[i].family
+            own, x = z[rows], data.x[:, rows]
+            scores = row if len(y) == len(row) else np.empty(len(y))
+            for first in range(0, len(y), _BLOCK):
+                at = slice(first, first + _BLOCK)
+                inputs = item_inputs(fit.structure, fit.values, i, own[at], x[:, at])
+                scores[at] = normal_scores(family, y[at], inputs, stream.random(len(y[at])))
+            if scores is not row:
+                row[:] = np.nan
+                row[rows] = scores
 
         Parts(chosen).map(fill, list(table), rng.spawn(len(chosen)))
     return table

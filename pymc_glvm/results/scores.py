@@ -16,7 +16,8 @@ from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import progress
-from pymc_glvm.results.posteriors import generator, posterior_draws, respondents
+from pymc_glvm.results.draws import posterior_draws
+from pymc_glvm.results.posteriors import generator, respondents
 from pymc_glvm.spec.data import Data, Partitioned
 from pymc_glvm.spec.structure import Structure
 
@@ -52,8 +53,12 @@ def _scores(structure: Structure, values: Floats, seed: int, data: Data) -> pd.D
 def _moments(conditional: Conditional, blocks: Iterator[Nodes]) -> Floats:
     found = []
     for nodes in blocks:
-        mean = nodes.mean(nodes.z)
-        variance = nodes.mean((nodes.z - mean[:, nodes.rows - nodes.rows[0]]) ** 2)
+        starts, terms = nodes.starts, nodes.z * nodes.weights
+        mean = np.add.reduceat(terms, starts, axis=1)
+        np.subtract(nodes.z, mean.repeat(np.diff(starts, append=len(nodes.rows)), axis=1), terms)
+        terms *= terms
+        terms *= nodes.weights
+        variance = np.add.reduceat(terms, starts, axis=1)
         found.append(np.vstack([mean, np.sqrt(variance)]).T)
     return np.vstack(found)
 

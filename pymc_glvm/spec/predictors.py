@@ -23,6 +23,15 @@ def known_inputs(structure: Structure, item: Item, x: Floats) -> dict[str, Float
     }
 
 
+def _predictor(structure: Structure, parts: list[tuple[Term, Any]], z: Floats, x: Floats) -> Floats:
+    total = np.zeros(z.shape[:-1])
+    for term, coefficient in parts:
+        k = term.loading
+        part = coefficient * (term_values(structure, term, z, x) if k is None else z[..., k])
+        total = np.add(total, part, out=total if np.shape(part) in ((), total.shape) else None)
+    return total
+
+
 def item_inputs(structure: Structure, values: Floats, i: int, z: Floats, x: Floats) -> list[Floats]:
     """The arguments of the family's `draw` for one item."""
     item = structure.items[i]
@@ -34,8 +43,7 @@ def item_inputs(structure: Structure, values: Floats, i: int, z: Floats, x: Floa
         )
         if name in item.known:
             parts.append(item.known[name])
-        start = np.zeros(z.shape[:-1])
-        inputs.append(sum((c * term_values(structure, t, z, x) for t, c in parts), start))
+        inputs.append(_predictor(structure, parts, z, x))
     return [*inputs, values[structure.positions(i, "cut")]] if item.family.has_cuts else inputs
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError, listing
+from pymc_glvm.parallel import map_parts
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.parameters import finite_number
 from pymc_glvm.spec.predictors import FactorDistribution, item_inputs
@@ -96,20 +97,33 @@ def draw_answers(
     structure: Structure, values: Floats, z: Floats, x: Floats, rng: np.random.Generator
 ) -> Floats:
     """Items by respondents, as the families encode them."""
-    return np.array(
-        [
-            item.family.draw(rng, *item_inputs(structure, values, i, z, x))
-            for i, item in enumerate(structure.items)
-        ]
-    )
+    y, z = np.empty((len(structure.items), len(z))), np.asfortranarray(z)
+    for i, item in enumerate(structure.items):
+        y[i] = item.family.draw(rng, *item_inputs(structure, values, i, z, x))
+    return y
+
+
+def decoded(structure: Structure, y: Floats, index: pd.Index) -> pd.DataFrame:
+    """Complete answers, items by respondents, as a frame in the user's own coding. It may take
+    over the memory of `y`, since fresh memory on this scale costs more than the draws do."""
+    items = structure.items
+    if all(decode(item, np.empty(0)).dtype == np.int64 for item in items) and y.flags.c_contiguous:
+        numbers = y.view(np.int64)
+
+        def convert(i: int) -> None:
+            numbers[i] = decode(items[i], y[i])
+
+        map_parts(convert, range(len(items)))
+        columns = pd.DataFrame(dict.fromkeys((item.column for item in items), ())).columns
+        return pd.DataFrame(numbers.T, index, columns, copy=False)
+    return pd.DataFrame({i.column: decode(i, row) for i, row in zip(items, y, strict=True)}, index)
 
 
 def decode(item: Item, y: Floats) -> Any:
     """Complete answers in the user's own coding."""
     if item.categories is None:
         return y.astype(np.int64) if item.family.support.discrete else y
-    labelled = pd.Categorical.from_codes(y.astype(int), pd.Index(item.categories), ordered=True)
-    in_numeric_order = labelled.categories.is_monotonic_increasing and not any(
-        isinstance(value, str) for value in item.categories
-    )
-    return np.asarray(item.categories)[y.astype(int)] if in_numeric_order else labelled
+    categories = pd.Index(item.categories)
+    if categories.is_monotonic_increasing and not any(isinstance(v, str) for v in item.categories):
+        return np.asarray(item.categories).take(y.astype(int))
+    return pd.Categorical.from_codes(y.astype(int), categories, ordered=True)
