@@ -64,6 +64,18 @@ def test_draws_from_a_grid_follow_each_posterior_and_never_tie():
         assert abs(np.corrcoef(u.T)[0, 1]) < 4 / np.sqrt(len(u))
 
 
+def test_scores_of_many_distinct_rows_match_a_plain_integral():
+    items = [f"y{i}" for i in range(24)]
+    family, truth = glvm.Bernoulli(items), {"mu[*, F1]": 0.8, "mu[*, Intercept]": 0.2}
+    data = glvm.Model(None, family).simulate(truth, 101_000, random_seed=1)
+    found = held(data[:200], family, truth=truth).scores(data).to_numpy()
+    z, right = np.linspace(-9, 9, 2001), np.arange(25)[:, None]
+    weights = stats.norm.pdf(z) * stats.binom.pmf(right, 24, special.expit(0.8 * z + 0.2))
+    mean, square = (weights @ z**k / weights.sum(axis=1) for k in (1, 2))
+    expected = np.c_[mean, np.sqrt(square - mean**2)][data.sum(axis=1)]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_residuals_on_a_grid_are_independent_standard_normal():
     items = [f"y{i}" for i in range(40)]
     family = glvm.Ordinal(items, categories=range(3))

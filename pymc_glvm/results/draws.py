@@ -10,8 +10,8 @@ from pymc_glvm.estimation.adaptive import AdaptivePart, power_of_two
 from pymc_glvm.estimation.grid import GridPart, Subgrids
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes
 from pymc_glvm.estimation.standard_nodes import least_to_shape
+from pymc_glvm.kernels.lanes import LANES
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.results.posteriors import cheaper_grid, importance_rule, resample
 from pymc_glvm.spec.data import Data
@@ -19,6 +19,7 @@ from pymc_glvm.spec.data import Data
 _METROPOLIS_STEPS = 12
 _SLICE_STEPS, _SLICE_WIDTH = 2, 2
 """The width counts spacings of the grid. A whole number of them covers every place equally."""
+_ROWS_IN_TOTAL = 100_000
 _MOST_SHRINKS, _POINTS = 100, 16_384
 
 
@@ -35,7 +36,9 @@ def posterior_draws(
         return np.empty((n, 0, q))
     least = 64 if problem.structure.curved_factors else max(16, least_to_shape(q))
     least = power_of_two(4 * n, least, 2048)
-    if (grid := cheaper_grid(problem, data.unweighted(), values, least)) is not None:
+    # A grid bounds the error in the total of all rows, which asks ever more of each as they grow.
+    evenly = replace(data, weights=np.full(len(data), min(1, _ROWS_IN_TOTAL / len(data))))
+    if (grid := cheaper_grid(problem, evenly, values, least)) is not None:
         parts = grid.parts
         shifts = (rng.random(q) + np.arange(len(parts))[:, None] / len(parts)) % 1 - 0.5
         draw = partial(_from_grid, grid.lattice, values, n)
@@ -45,18 +48,13 @@ def posterior_draws(
     return np.concatenate(found, axis=1)
 
 
-def _picked(nodes: Nodes, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
-    """`n` points for each respondent, and whose they are."""
-    picks = resample(nodes, rng.random((len(nodes.loglik), n))).ravel()
-    return nodes.z[:, picks], nodes.rows[picks]
-
-
 def _from_importance(
     values: Floats, n: int, part: AdaptivePart, rng: np.random.Generator
 ) -> Floats:
     conditional, found = part.given(values), []
     for nodes in part.nodes(conditional):
-        (z, rows), q = _picked(nodes, n, rng), len(nodes.z)
+        picks = resample(nodes, rng.random((len(nodes.loglik), n))).ravel()
+        z, rows, q = nodes.z[:, picks], nodes.rows[picks], len(nodes.z)
         steps = 2 / np.sqrt(q) * part.frames.scales[rows[::n]]
         logp = conditional.logp(z, rows)
         for _ in range(_METROPOLIS_STEPS):
@@ -79,11 +77,15 @@ def _from_grid(
 ) -> Floats:
     """On an accurate grid that is shifted at random, a node picked by weight is a posterior draw
     already. But a part's respondents share the nodes, and two short steps take them off those."""
+    from pymc_glvm.kernels.picks import pick_nodes
+
     lattice = replace(lattice, centre=lattice.centre + shift * lattice.spacing)
     part = GridPart(Subgrids(part.problem.structure, lattice), part.distinct)
     conditional, width = part.given(values), _SLICE_WIDTH * lattice.spacing[:, None]
-    picked = [_picked(nodes, n, rng) for nodes in part.nodes(conditional)]
-    z, rows = (np.concatenate(own, axis=-1) for own in zip(*picked, strict=True))
+    picks, scratch = np.empty((len(part.data), n), np.int64), np.empty(part.n_nodes // LANES)
+    for span, _, weights in part.posteriors(conditional):
+        pick_nodes(weights, rng.random((len(span), n)), scratch, picks[span.start : span.stop])
+    z, rows = part.full_nodes.take(picks.ravel(), axis=1), np.arange(len(picks)).repeat(n)
     for first in range(0, len(rows), _POINTS):
         own, who = z[:, first : first + _POINTS], rows[first : first + _POINTS]
         logp = conditional.logp(own, who)

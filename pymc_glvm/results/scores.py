@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pymc_glvm.arrays import Floats, Seed
+from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
+from pymc_glvm.estimation.grid import GridPart
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes
+from pymc_glvm.estimation.rules import Nodes, Part
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import progress
 from pymc_glvm.results.draws import posterior_draws
 from pymc_glvm.results.posteriors import generator, respondents
 from pymc_glvm.spec.data import Data, Partitioned
+from pymc_glvm.spec.distinct import distinct_columns
 from pymc_glvm.spec.structure import Structure
 
 if TYPE_CHECKING:
@@ -43,22 +45,39 @@ def _scores(structure: Structure, values: Floats, seed: int, data: Data) -> pd.D
     variances = np.diagonal(problem.factors.covariances(values), axis1=1, axis2=2)[data.group]
     table = np.hstack([problem.factors.means(values, data.x).T, np.sqrt(variances)])
     if (answered := np.flatnonzero(data.y.counts)).size:
-        patterns, place = data.unweighted().counted().patterns()
-        parts = posterior_rule(problem, patterns, values, seed).map(values, _moments)
+        patterns, place = _patterns(structure, data.unweighted().counted())
+        parts = posterior_rule(problem, patterns, values, seed).parts.map(partial(_of_part, values))
         table[answered] = np.vstack(parts)[place]
     names = [*structure.factors, *(f"{factor}_sd" for factor in structure.factors)]
     return pd.DataFrame(table, data.index, names)
 
 
+def _patterns(structure: Structure, data: Data) -> tuple[Data, Ints | slice]:
+    """With one factor, finding a few repeats among many rows takes longer than scoring them."""
+    if structure.n_factors == 1 and len(data) > 100_000:
+        sample = data.take(slice(len(data) // 16))
+        if len(distinct_columns([*sample.y.keys(), *sample.x])[0]) > 0.9 * len(sample):
+            return data, slice(None)
+    return data.patterns()
+
+
+def _of_part(values: Floats, part: Part) -> Floats:
+    if not isinstance(part, GridPart):
+        return part.apply(values, _moments)
+    # Shared nodes make the sums one product. About their centre, the squares lose few digits.
+    z, q = part.full_nodes.T, len(part.full_nodes)
+    centre = z.mean(axis=0)
+    powers = np.hstack([np.ones((len(z), 1)), z - centre, (z - centre) ** 2])
+    sums = np.vstack([weights @ powers for _, _, weights in part.posteriors(part.given(values))])
+    means, squares = sums[:, 1 : 1 + q] / sums[:, :1], sums[:, 1 + q :] / sums[:, :1]
+    return np.hstack([centre + means, np.sqrt(np.maximum(squares - means**2, 0))])
+
+
 def _moments(conditional: Conditional, blocks: Iterator[Nodes]) -> Floats:
     found = []
     for nodes in blocks:
-        starts, terms = nodes.starts, nodes.z * nodes.weights
-        mean = np.add.reduceat(terms, starts, axis=1)
-        np.subtract(nodes.z, mean.repeat(np.diff(starts, append=len(nodes.rows)), axis=1), terms)
-        terms *= terms
-        terms *= nodes.weights
-        variance = np.add.reduceat(terms, starts, axis=1)
+        mean = nodes.mean(nodes.z)
+        variance = nodes.mean((nodes.z - mean[:, nodes.rows - nodes.rows[0]]) ** 2)
         found.append(np.vstack([mean, np.sqrt(variance)]).T)
     return np.vstack(found)
 
