@@ -114,6 +114,10 @@ class Parts[T]:
     def __len__(self) -> int:
         return len(self.items)
 
+    def beside(self, executor: Executor | None) -> Executor | None:
+        """Where independent fits to these parts run. On a cluster each one fills it already."""
+        return executor if self.is_local else None
+
     def map[R](self, function: Callable[..., R], *columns: Sequence[Any]) -> list[R]:
         return list(_results(function, self.items, *columns))
 

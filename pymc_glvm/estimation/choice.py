@@ -82,20 +82,17 @@ def quadrature_rule(
     return like if like.lattice.serves_for(lattice) else Grid(problem, data, lattice, like)
 
 
-def is_affordable(
-    problem: Problem,
-    data: Respondents,
-    values: Floats,
-    budget: float,
-    lattice: Lattice | None = None,
-) -> bool:
-    """Whether a pass of quadrature fits the budget. With one factor nothing is cheaper."""
-    if not 1 < (q := problem.structure.n_factors) <= MAX_QUADRATURE_FACTORS:
-        return q == 1
-    lattice = lattice or Lattice.for_posteriors(problem, data, values)
-    if lattice_cost(problem, data, lattice) < budget:
-        return True
-    return _adaptive_cost(problem, data, values, budget)[0] < budget
+def affordable_lattice(
+    problem: Problem, data: Respondents, values: Floats, budget: float
+) -> Lattice | None:
+    """The lattice for `quadrature_rule`, if a pass of either rule fits the budget. With one factor
+    nothing is cheaper."""
+    if (q := problem.structure.n_factors) > MAX_QUADRATURE_FACTORS:
+        return None
+    lattice = Lattice.for_posteriors(problem, data, values)
+    if q == 1 or lattice_cost(problem, data, lattice) < budget:
+        return lattice
+    return lattice if _adaptive_cost(problem, data, values, budget)[0] < budget else None
 
 
 def sampling_cost(problem: Problem, data: Respondents) -> float:
@@ -103,15 +100,8 @@ def sampling_cost(problem: Problem, data: Respondents) -> float:
     return len(data) * (30.0 * problem.structure.n_factors + _items_cost(problem, data))
 
 
-def prefers_quadrature(
-    problem: Problem,
-    patterns: Respondents,
-    data: Respondents,
-    values: Floats,
-    lattice: Lattice | None,
-) -> bool:
-    """Whether quadrature reaches full accuracy sooner than Monte Carlo EM."""
+def monte_carlo_pass(problem: Problem, data: Respondents) -> float:
+    """The cost of a pass at which quadrature reaches full accuracy as soon as Monte Carlo EM."""
     sweeps = 600 + 10 * problem.table.n_free
     # The constant stands for the curvature, the log-likelihood and the standard errors.
-    monte_carlo = 1e9 + 2 * sweeps * sampling_cost(problem, data)
-    return is_affordable(problem, patterns, values, monte_carlo / _QUADRATURE_PASSES, lattice)
+    return (1e9 + 2 * sweeps * sampling_cost(problem, data)) / _QUADRATURE_PASSES

@@ -10,7 +10,6 @@ from pymc_glvm.arrays import Seed
 from pymc_glvm.errors import ModelError, suggest, warn, whole_number
 from pymc_glvm.estimation import choice, identification, limits
 from pymc_glvm.estimation.job import Estimate, Job
-from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.search import Search
 from pymc_glvm.estimation.start import Start, starting_values
@@ -43,8 +42,6 @@ def estimate(
     max_iter = None if max_iter is None else whole_number("max_iter", max_iter)
     is_refit = start is not None
     starts = None if starts is None else whole_number("starts", starts)
-    if not data.partitions.is_local:  # Each climb fills the cluster.
-        executor = None
     title, delay = (method.upper(), 0.0) if method.endswith("mcem") else ("Fitting", 1.0)
     with serial_blas(), progress(title, progressbar, delay) as report:
         seed, data = _root_seed(random_seed), data.counted()
@@ -61,9 +58,10 @@ def estimate(
             from pymc_glvm.estimation.settings import Settings
 
             settings = Settings.resolve(structure, max_iter=max_iter, **sampling)
-        job = Job(problem, data, patterns, method, seed, max_iter or 1000, settings, is_refit)
-        best = Search(job, executor, report).run(start, starts)
-        best.inference.shows_progress = progressbar
+        job = Job(
+            problem, data, patterns, method, seed, max_iter or 1000, settings, is_refit, progressbar
+        )
+        best = Search(job, data.partitions.beside(executor), report).run(start, starts)
         with suppress(KeyboardInterrupt):  # The estimates are there; the rest is diagnosis.
             if settings is not None:
                 from pymc_glvm.estimation.mixing import watch_chains
@@ -78,11 +76,10 @@ def estimate(
 def _faster_method(
     problem: Problem, patterns: Respondents, data: Respondents, start: Start
 ) -> tuple[str, Start]:
-    if problem.structure.n_factors > limits.MAX_QUADRATURE_FACTORS:
+    budget = choice.monte_carlo_pass(problem, data)
+    if (lattice := choice.affordable_lattice(problem, patterns, start.values, budget)) is None:
         return "mmcem", start
-    lattice = Lattice.for_posteriors(problem, patterns, start.values)
-    is_faster = choice.prefers_quadrature(problem, patterns, data, start.values, lattice)
-    return "quadrature" if is_faster else "mmcem", start._replace(lattice=lattice)
+    return "quadrature", start._replace(lattice=lattice)
 
 
 def _pass_verdict(result: Estimate) -> None:
@@ -93,8 +90,9 @@ def _pass_verdict(result: Estimate) -> None:
     if not (outcome.problems or is_clean or outcome.is_cut_short):
         outcome.problems = tuple(inference.undetermined())
     if outcome.problems and not outcome.is_cut_short:
+        inference.note_degeneracy()
         tried = outcome.settings["starts"]
-        outcome.converged, inference.has_warned, inference.is_degenerate = False, True, True
+        outcome.converged = False
         outcome.message = "there is no single interior maximum"
         outcome.message += f", in any of {tried} starts" if tried > 1 else ""
     if not outcome.converged:

@@ -146,10 +146,9 @@ class GridPart(Part):
         weighted posteriors, as rows by nodes."""
         n_nodes, (peaks, totals) = self.n_nodes, np.empty((2, len(rows)))
         batch = len(rows) if len(weights) and not len(counts) else -(-_BATCH_CELLS // n_nodes)
-        memory = aligned_empty((1 + batch) * n_nodes)
-        joint, part = memory[n_nodes:], memory[:n_nodes]
-        grid_posterior(self._tables, table, rows.start, weights, peaks, totals, counts, joint, part)
-        return peaks + np.log(totals), joint.reshape(batch, n_nodes)
+        joint = aligned_empty((batch + 1) * n_nodes)
+        grid_posterior(self._tables, table, rows.start, weights, peaks, totals, counts, joint)
+        return peaks + np.log(totals), joint.reshape(-1, n_nodes)[:-1]
 
     def row_loglik(self, values: Floats) -> Floats:
         if np.array_equal(values, (last := self._last)[0]):  # A check follows a step.

@@ -9,6 +9,7 @@ from pymc_glvm.errors import warn
 from pymc_glvm.estimation import choice, identification
 from pymc_glvm.estimation.adaptive import Importance, power_of_two
 from pymc_glvm.estimation.information import Information, information, score_variance
+from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.loglik import Loglik, importance_loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.quadrature import refine
@@ -22,16 +23,18 @@ _MOST_AT_A_BOUNDARY = 2**9
 _MOST_SHARPENED = 20_000
 
 
-def _accurate_rule(problem: Problem, data: Respondents, values: Floats) -> Quadrature:
-    return refine(choice.quadrature_rule(problem, data, values), values)[0]
+def _accurate_rule(
+    problem: Problem, data: Respondents, values: Floats, lattice: Lattice | None = None
+) -> Quadrature:
+    return refine(choice.quadrature_rule(problem, data, values, lattice=lattice), values)[0]
 
 
 def posterior_rule(problem: Problem, data: Respondents, values: Floats, seed: int) -> Rule:
     """A rule that is accurate for each respondent: quadrature if that is affordable."""
     cost = choice.sampling_cost(problem, data)
     budget = min(max(1e9, 32 * cost), max(1e7, 512 * cost))
-    if choice.is_affordable(problem, data, values, budget):
-        return _accurate_rule(problem, data, values)
+    if lattice := choice.affordable_lattice(problem, data, values, budget):
+        return _accurate_rule(problem, data, values, lattice)
     n_nodes = power_of_two(1e9 / cost, 128, 2048)
     return Importance(problem, data, values, n_nodes, np.random.default_rng(seed))
 
@@ -48,21 +51,32 @@ class Inference:
         rule: Quadrature | None = None,
         loglik: Loglik | None = None,
         patterns: Respondents | None = None,
+        *,
+        is_degenerate: bool = False,
+        shows_progress: bool = False,
     ) -> None:
         """`data` has the rows that count. Quadrature passes on its log-likelihood, and its
         rule if that suits `values`."""
         self.problem, self.data, self.values, self.seed = problem, data, values, seed
         self._rule, self._loglik = rule, loglik
         self.patterns = data.merged() if patterns is None else patterns
-        self.has_warned = self.is_degenerate = self.shows_progress = False
+        self._has_warned, self._is_degenerate, self._shows_progress = (
+            False,
+            is_degenerate,
+            shows_progress,
+        )
+
+    def note_degeneracy(self) -> None:
+        """The user is being told that this is no proper maximum."""
+        self._has_warned = self._is_degenerate = True
 
     @cached_property
     def loglik(self) -> Loglik:
         if self._loglik is not None:
             return self._loglik
         # At a boundary the posteriors have edges, and accuracy would cost minutes for nothing.
-        most = [_MOST_AT_A_BOUNDARY] if self.is_degenerate else []
-        with serial_blas(), progress("Log-likelihood", self.shows_progress, delay=1.5):
+        most = [_MOST_AT_A_BOUNDARY] if self._is_degenerate else []
+        with serial_blas(), progress("Log-likelihood", self._shows_progress, delay=1.5):
             rng = np.random.default_rng([self.seed, 1])
             return importance_loglik(self.problem, self.patterns, self.values, rng, *most)
 
@@ -79,9 +93,9 @@ class Inference:
 
     @cached_property
     def _information(self) -> tuple[Information, Floats | None]:
-        with serial_blas(), progress("Standard errors", self.shows_progress, delay=1.5):
+        with serial_blas(), progress("Standard errors", self._shows_progress, delay=1.5):
             found, variance = information(rule := self._information_rule(), self.values), None
-            if isinstance(rule, Quadrature) and not self.is_degenerate:
+            if isinstance(rule, Quadrature) and not self._is_degenerate:
                 found = without_ripples(found, rule, self.values)
             if self.problem.structure.weighting.is_survey:
                 variance = score_variance(
@@ -109,7 +123,7 @@ class Inference:
 
     def undetermined(self) -> list[str]:
         """What the observed information says is undetermined. Asking counts as telling the user."""
-        self.has_warned, (covariance, lost), table = True, self._inverse, self.problem.table
+        self._has_warned, (covariance, lost), table = True, self._inverse, self.problem.table
         small = identification.small_scales(self.problem.structure, self.values)
         # With this error in its log, a variance is less than one standard error above zero.
         vague = [at for at in small if not np.diag(covariance)[table.free[at]] < 0.5**2]
@@ -120,7 +134,7 @@ class Inference:
     @cached_property
     def covariance(self) -> Floats:
         """Entries by entries, with zeros for those that are fixed."""
-        if not self.has_warned:
+        if not self._has_warned:
             for problem in self.undetermined():
                 warn(problem)
         free = self.problem.table.free

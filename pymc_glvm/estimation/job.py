@@ -46,6 +46,7 @@ class Job:
     max_iter: int
     settings: "Settings | None"
     is_refit: bool
+    shows_progress: bool
     to_beat: float = -np.inf
 
     @property
@@ -85,9 +86,10 @@ class Job:
             problem, anchors, rule = problem.under(triangle.table), triangle.anchors, None
         loglik = None if outcome.loglik is None else Loglik(*outcome.loglik)
         inference = Inference(
-            problem, self.data, outcome.values, self.seed, rule, loglik, self.patterns
+            *(problem, self.data, outcome.values, self.seed, rule, loglik, self.patterns),
+            is_degenerate=bool(outcome.problems),
+            shows_progress=self.shows_progress,
         )
-        inference.is_degenerate = bool(outcome.problems)
         return Estimate(self.method, anchors, outcome, inference)
 
     def _on_subsample(self, problem: Problem, start: Start, report: Report) -> np.ndarray:

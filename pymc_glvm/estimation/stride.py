@@ -15,7 +15,8 @@ def location_units(structure: Structure, data: Respondents) -> Floats:
     units = np.ones(len(structure.items))
     for i, (item, margin) in enumerate(zip(structure.items, data.margins, strict=True)):
         if item.family.links["mu"] == "identity":
-            line = item.family.support.to_line(margin.repeated()[0])
+            with np.errstate(divide="ignore"):  # Censored answers lie on an end.
+                line = item.family.support.to_line(margin.repeated()[0])
             if len(line := line[np.isfinite(line)]) > 1:
                 units[i] = line.std() or 1.0
     return units

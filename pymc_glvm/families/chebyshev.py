@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy
 from numpy.polynomial.chebyshev import chebvander
-from scipy.fft import dct
 
 from pymc_glvm.arrays import Floats
 
@@ -31,7 +31,7 @@ def interpolated(function: Callable[..., Floats], inputs: Sequence[Floats]) -> F
         if not np.isfinite(series).all():
             return None
         for axis, n in enumerate(sizes, start=1):
-            series = dct(series, 1, axis=axis) / (n - 1)
+            series = scipy.fft.dct(series, 1, axis=axis) / (n - 1)
             series.swapaxes(0, axis)[[0, -1]] /= 2
         tails = [np.abs(series.swapaxes(0, k + 1)[-2:]).max() for k in range(len(axes))]
         if not (is_coarse := np.array(tails) > _TOLERANCE).any():

@@ -54,8 +54,9 @@ scalar = _decorator(fastmath={"contract"}, forceinline=True)
 inner = _decorator(fastmath=_REORDER, _nrt=False, no_cpython_wrapper=True)
 """A helper of other kernels. It cannot allocate, which spares it atomic reference counts."""
 
-inlined = _decorator(fastmath=_REORDER, _nrt=False, no_cpython_wrapper=True, forceinline=True)
-"""The same, for one whose many arguments would take longer to pass than its work takes."""
+inlined = _decorator(fastmath=_REORDER, _nrt=False, no_cpython_wrapper=True, inline="always")
+"""The same, for one whose many arguments would take longer to pass than its work takes. Numba
+inlines it, so it is not first compiled alone."""
 
 kernel = _decorator(fastmath=_REORDER, _nrt=False, nogil=True, cache=True)
 """An entry point that writes into arrays that it is given."""

@@ -190,27 +190,27 @@ def grid_posterior(
     totals: Floats,
     counts: Floats,
     joint: Floats,
-    part: Floats,
 ) -> None:
     """Write the likelihoods, as exp(peak) times total, of the respondents from `first_row` on.
 
-    `joint` holds the nodes of a batch of respondents, and each stage runs over a whole batch, so
-    that the processor can overlap them. Unless they are empty, `row_weights` times the posterior is
-    left there, and `counts` gains each table cell's expected weight. `part` is scratch for one row.
+    `joint` holds the nodes of a batch of respondents, and a spare row. Each stage runs over a whole
+    batch, so that the processor can overlap them. Unless they are empty, `row_weights` times the
+    posterior is left in `joint`, and `counts` gains each table cell's expected weight.
     """
-    rows, blocks, n_nodes = tables.rows, tables.blocks, len(part)
-    full, batch = len(blocks) - 1, len(joint) // n_nodes
+    rows, blocks, n_nodes = tables.rows, tables.blocks, tables.blocks[-1, 1]
+    full, batch, spare = len(blocks) - 1, len(joint) // n_nodes - 1, len(joint) - n_nodes
     pointers = tables.pointers[first_row * (full + 1) :]
     for first in range(0, len(peaks), batch):
         last = min(first + batch, len(peaks))
         for n in range(first, last):
             ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes
-            _sum_rows(joint, start, table, rows[ends[full] : ends[full + 1]], blocks[full])
-            for b in range(full):
-                _sum_rows(part, 0, table, rows[ends[b] : ends[b + 1]], blocks[b])
-                own, projection = joint[start:], tables.projections[b]
-                for j in range(n_nodes):
-                    own[j] += part[np.uint64(projection[j])]
+            for b in range(full, -1, -1):
+                at = start if b == full else spare
+                _sum_rows(joint, at, table, rows[ends[b] : ends[b + 1]], blocks[b])
+                if b < full:
+                    projection = tables.projections[b]
+                    for j in range(n_nodes):
+                        joint[np.uint64(start + j)] += joint[np.uint64(spare + projection[j])]
             peak = load(joint, start)
             for j in range(start + LANES, start + n_nodes, LANES):
                 peak = larger(peak, load(joint, j))
@@ -232,11 +232,13 @@ def grid_posterior(
 
         for n in range(first, last if len(counts) else first):
             ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes
-            _add_to_rows(joint, start, counts, rows[ends[full] : ends[full + 1]], blocks[full])
-            for b in range(full):
-                fill(part, 0.0, blocks[b, 1])
-                own, projection = joint[start:], tables.projections[b]
-                for j in range(n_nodes):
-                    if own[j] != 0.0:
-                        part[np.uint64(projection[j])] += own[j]
-                _add_to_rows(part, 0, counts, rows[ends[b] : ends[b + 1]], blocks[b])
+            for b in range(full + 1):
+                if b < full:
+                    fill(joint[spare:], 0.0, blocks[b, 1])
+                    projection = tables.projections[b]
+                    for j in range(n_nodes):
+                        weight = joint[np.uint64(start + j)]
+                        if weight != 0.0:
+                            joint[np.uint64(spare + projection[j])] += weight
+                at = start if b == full else spare
+                _add_to_rows(joint, at, counts, rows[ends[b] : ends[b + 1]], blocks[b])

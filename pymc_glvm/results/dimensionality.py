@@ -21,7 +21,6 @@ from pymc_glvm.progress import progress
 from pymc_glvm.results.comparison import compare
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import refuse_survey
-from pymc_glvm.spec.data import Partitioned
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,8 +74,7 @@ def compare_factors(
     models = {int(q): Model(data, *families, factors=q, **options) for q in sorted(set(counts))}
     first = next(iter(models.values()))
     structure = first.structure
-    if isinstance(first.data, Partitioned):  # Each fit fills the cluster.
-        executor = None
+    executor = first.data.partitions.beside(executor) if first.data is not None else executor
     refuse_survey(structure, "An information criterion")
     CompiledModel(structure)  # Compile once, before several workers try to.
     seed = int(np.random.default_rng(random_seed).integers(2**63))

@@ -78,9 +78,7 @@ def penalised_fit(
 
         def run(numbers: list[int]) -> list[Estimate]:
             starts = [start(steps[number]) for number in numbers]
-            return list(
-                parallel.refits(executor if isinstance(data, Data) else None, refit, starts)
-            )
+            return list(parallel.refits(data.partitions.beside(executor), refit, starts))
 
         sizes = np.array([len(others) + np.count_nonzero(step.penalised) for step in steps])
         logliks = pilot.inference.loglik.value - np.array([step.drop for step in steps])
