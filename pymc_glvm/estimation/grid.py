@@ -24,9 +24,10 @@ from pymc_glvm.estimation.rules import (
     significant,
 )
 from pymc_glvm.kernels.densities import TILE
-from pymc_glvm.kernels.lanes import LANES, aligned_empty
+from pymc_glvm.kernels.grid import Lines, grid_posterior, over_bundles
+from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Bench, Outputs
-from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, grid_posterior, over_bundles, over_tables
+from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, over_tables
 from pymc_glvm.parallel import Parts, map_parts
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.data import Data, Respondents
@@ -39,6 +40,7 @@ _LEAST_PAIRS = 500_000
 """Of a respondent and a node, in a part."""
 _BATCH_CELLS = 1024
 _FINEST = 30
+_MOST_SHARPENED = 20_000
 _NONE = np.empty(0)
 
 
@@ -61,8 +63,14 @@ class Subgrids:
         found = list(map(distinct_columns, keys))
         subsets = [*(_padded(first) for first, _ in found), np.arange(n)]
         self.nodes = np.ascontiguousarray(self.full[:, np.concatenate(subsets)])
-        self.projections = np.array([place for _, place in found], np.int64).reshape(-1, n)
         self.sizes = np.array([len(subset) for subset in subsets])
+        self.starts, self.lines = self.sizes.cumsum() - self.sizes, None
+        if found:
+            firsts = np.append(0, 1 + np.flatnonzero(np.diff(steps[:-1]).any(axis=0)))
+            places = np.array([place[firsts] for _, place in found]).T + self.starts[:-1]
+            is_along = np.array([len(steps) - 1 in own for own in sets[:-1]])
+            points, runs = (places.compress(chosen, axis=1) for chosen in (~is_along, is_along))
+            self.lines = Lines(np.append(firsts, len(weights)), points, runs)
 
     def cells(self, distinct: Distinct) -> int:
         return int(self.sizes @ distinct.block_lengths)
@@ -75,11 +83,12 @@ class GridPart(Part):
         self.n_nodes = len(self._log_weights)
         """With the padding."""
         self._n_cells, self._last = subgrids.cells(distinct), (_NONE, _NONE)
+        self._lines = subgrids.lines
         self._kept_prior: tuple[bytes | None, Floats] = None, _NONE
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
         starts, sizes = np.cumsum(cells) - cells, subgrids.sizes[block]
-        rows, nodes = np.cumsum(distinct.lengths), np.cumsum(subgrids.sizes)[block]
-        ranges = rows - distinct.lengths, rows, nodes - sizes, nodes
+        rows, nodes = np.cumsum(distinct.lengths), subgrids.starts[block]
+        ranges = rows - distinct.lengths, rows, nodes, nodes + sizes
         self._tables = Tables(
             np.array([*ranges, starts[block] + distinct.offsets * sizes]).T.copy(),
             distinct.examples,
@@ -88,8 +97,7 @@ class GridPart(Part):
             distinct.rows,
             distinct.pointers,
             distinct.bundles,
-            np.array([starts, subgrids.sizes]).T.copy(),
-            subgrids.projections,
+            np.array([starts, subgrids.sizes, subgrids.starts]).T.copy(),
         )
 
     def _over_tables(self, conditional: Conditional, table: Floats, out: Outputs) -> None:
@@ -147,7 +155,9 @@ class GridPart(Part):
         n_nodes, (peaks, totals) = self.n_nodes, np.empty((2, len(rows)))
         batch = len(rows) if len(weights) and not len(counts) else -(-_BATCH_CELLS // n_nodes)
         joint = aligned_empty((batch + 1) * n_nodes)
-        grid_posterior(self._tables, table, rows.start, weights, peaks, totals, counts, joint)
+        parts = aligned_zeros(self._tables.nodes.shape[1] + LANES)
+        scratch = peaks, totals, counts, joint, parts
+        grid_posterior(self._tables, self._lines, table, rows.start, weights, *scratch)
         return peaks + np.log(totals), joint.reshape(-1, n_nodes)[:-1]
 
     def row_loglik(self, values: Floats) -> Floats:
@@ -159,8 +169,7 @@ class GridPart(Part):
     def sums(self, values: Floats, order: int) -> Sums:
         conditional = self.given(values)
         table, prior = self._log_table(conditional)
-        counts, out = aligned_empty(len(table)), self.problem.empty_outputs(order)
-        counts.fill(0.0)
+        counts, out = aligned_zeros(len(table)), self.problem.empty_outputs(order)
         loglik = self._posterior(table, range(len(self.data)), self.data.weights, counts)[0]
         self._last = values.copy(), loglik
         self._over_bundles(counts, True)
@@ -239,7 +248,12 @@ class Grid(Quadrature):
         return Grid(self.problem, data, self.lattice)
 
     def sharpened(self) -> "Grid":
-        # The error ripples with the period of the spacing, so differentiating magnifies it.
+        """The error ripples with the period of the spacing, so differentiating magnifies it. Among
+        many rows it averages out, and categorical items have little of it: there a finer grid would
+        change the standard errors by some 0.01%."""
+        n_rows, is_tame = len(self.data), self.lattice.is_stretched
+        if n_rows > _MOST_SHARPENED or (is_tame and n_rows * self.n_nodes > 2 * _LEAST_PAIRS):
+            return self
         finer = self.lattice.improved(1.2, 1.0)
         return Grid(self.problem, self.data, finer, self) if finer.size() < MAX_NODES else self
 

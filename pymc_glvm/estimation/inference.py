@@ -20,7 +20,6 @@ from pymc_glvm.progress import progress
 from pymc_glvm.spec.data import Respondents
 
 _MOST_AT_A_BOUNDARY = 2**9
-_MOST_SHARPENED = 20_000
 
 
 def _accurate_rule(
@@ -83,8 +82,7 @@ class Inference:
     def _information_rule(self) -> Rule:
         if self._loglik is not None:
             rule = self._rule or _accurate_rule(self.problem, self.patterns, self.values)
-            # With more rows the ripples average out: the errors then change by under 0.03%.
-            return rule if len(self.patterns) > _MOST_SHARPENED else rule.sharpened()
+            return rule.sharpened()
         rows = self.patterns.uncrowded()
         n_nodes = power_of_two(100_000 / len(rows), 16 if len(rows) > 50_000 else 64, 4096)
         n_nodes *= 8 if self.problem.structure.curved_factors else 1  # Two modes need more.

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.grid import GridPart
-from pymc_glvm.kernels.lanes import LANES, aligned_empty
+from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.pairs import Lists, Units, mean_scores, score_products
 from pymc_glvm.posterior.conditional import Conditional
@@ -25,7 +25,7 @@ from pymc_glvm.spec.data import Data
 
 _MOST_ROWS = 2600
 """Their pairs take 200 MiB."""
-_MOST_CELLS = 16_000_000
+_MOST_CELLS = 32_000_000
 _LEAST_SAVING = 3e7
 """In nanoseconds. It spares a small model the compiling."""
 
@@ -33,7 +33,7 @@ _LEAST_SAVING = 3e7
 def suits(part: GridPart) -> bool:
     """Whether this way is the faster, by rough costs in nanoseconds."""
     n_rows, data, problem = int(part.distinct.block_lengths.sum()), part.data, part.problem
-    if n_rows > _MOST_ROWS or n_rows * part.n_nodes * problem.most_slots > _MOST_CELLS:
+    if n_rows > _MOST_ROWS or len(part.distinct.examples) * part.n_nodes * problem.most_slots > _MOST_CELLS:
         return False
     n_scores, speed = float(problem.table.n_free), 0.03
     if isinstance(data.y, SparseCells):
@@ -50,10 +50,8 @@ def score_covariance(part: GridPart, conditional: Conditional) -> Floats:
     for rows, own, means in _means(part, conditional, units):
         loglik[rows] = own
         squares += gram_of_columns(means, weights[rows])
-    sums = aligned_empty(len(units.places) * LANES)
-    pairs = aligned_empty(math.comb(len(units.logs) + 1, 2) * LANES)
-    pairs.fill(0.0)
-    score_products(units, loglik, weights, half, pairs, sums)
+    sizes = math.comb(len(units.logs) + 1, 2), n_free + len(units.places) + len(units.logs)
+    score_products(units, loglik, weights, half, *(aligned_zeros(size * LANES) for size in sizes))
     return half + half.T - squares
 
 

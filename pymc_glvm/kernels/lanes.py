@@ -71,6 +71,11 @@ def _shuffled(builder: Any, value: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), LANES)(order))
 
 
+def _copies(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
+    return _shuffled(builder, first, [0] * LANES)
+
+
 def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
@@ -83,20 +88,23 @@ def _reduced(combine: Callable[..., Any], builder: Any, value: Any) -> Any:
 
 _binary = _operation(_lanes, _lanes, _lanes)
 plus, times, larger = map(_binary, (ir.IRBuilder.fadd, ir.IRBuilder.fmul, _larger))
+copies = _operation(_lanes, types.float64)(_copies)
 total = _operation(types.float64, _lanes)(partial(_reduced, ir.IRBuilder.fadd))
 largest = _operation(types.float64, _lanes)(partial(_reduced, _larger))
-
-
-@_operation(_lanes, types.float64)
-def copies(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, ir.IntType(32)(0))
-    return _shuffled(builder, first, [0] * LANES)
 
 
 @_binary
 def above(builder: Any, value: Any, least: Any) -> Any:
     """With zeros where it is not above."""
     return builder.select(builder.fcmp_ordered(">", value, least), value, _VECTOR(0.0))
+
+
+@_operation(_lanes, _lanes, types.int64)
+def leading(builder: Any, value: Any, count: Any) -> Any:
+    """With zeros after the first `count`."""
+    limit = _copies(builder, builder.sitofp(count, ir.DoubleType()))
+    is_kept = builder.fcmp_ordered("<", _VECTOR([float(k) for k in range(LANES)]), limit)
+    return builder.select(is_kept, value, _VECTOR(0.0))
 
 
 @_operation(types.boolean, _lanes)
@@ -127,3 +135,9 @@ def aligned_empty(size: int) -> Floats:
     """Starting on a cache line, so that no lanes straddle two."""
     spare = np.empty(size + LANES)
     return spare[-spare.__array_interface__["data"][0] // 8 % LANES :][:size]
+
+
+def aligned_zeros(size: int) -> Floats:
+    zeros = aligned_empty(size)
+    zeros.fill(0.0)
+    return zeros

@@ -47,21 +47,26 @@ class Units(NamedTuple):
 
 @kernel
 def score_products(
-    units: Units, loglik: Floats, weights: Floats, half: Floats, pairs: Floats, sums: Floats
+    units: Units, loglik: Floats, weights: Floats, half: Floats, pairs: Floats, scratch: Floats
 ) -> None:
     """Add the weighted posterior mean of score times score to `half`, which is then to be added to
     its transpose.
 
-    It takes one lane of nodes at a time. `pairs`, all zero, has a lane for each entry of a lower
-    triangle of units, and `sums` one for each entry.
+    It takes one lane of nodes at a time. `pairs` has a lane for each entry of a lower triangle of
+    units, and `scratch` one for each free parameter, entry and unit. Both start at zero.
     """
-    (n_units, n_nodes), scores, places = units.logs.shape, units.scores, units.places
+    (n_units, n_nodes), places, n_free = units.logs.shape, units.places, len(half)
     (row_ends, used), (ends, entries) = units.of_respondent, units.entries
+    sums, scores, logs = scratch, scratch[n_free * LANES :], scratch[-n_units * LANES :]
     for j in range(0, n_nodes, LANES):
+        for e in range(len(places)):
+            store(scores, e * LANES, load(units.scores, e * n_nodes + j))
+        for g in range(n_units):
+            store(logs, g * LANES, load(units.logs, g * n_nodes + j))
         for n in range(len(loglik)):
             own, joint = used[row_ends[n] : row_ends[n + 1]], copies(0.0)
             for g in own:
-                joint = plus(joint, load(units.logs, g * n_nodes + j))
+                joint = plus(joint, load(logs, g * LANES))
             posterior = above(relative_exp(joint, copies(loglik[n])), copies(NEGLIGIBLE))
             if is_zero(posterior):
                 continue
@@ -78,19 +83,20 @@ def score_products(
             if is_zero(alone):
                 continue
             store(pairs, (row + g) * LANES, times(alone, copies(0.5)))
-            fill(sums, 0.0, len(sums))
             for h in range(g + 1):
                 both = load(pairs, (row + h) * LANES)
                 if not is_zero(both):
                     store(pairs, (row + h) * LANES, copies(0.0))
                     for e in entries[ends[h] : ends[h + 1]]:
-                        store(sums, e * LANES, plus(both, load(sums, e * LANES)))
-            for e in range(len(places)):
-                weighted = times(load(sums, e * LANES), load(scores, e * n_nodes + j))
+                        at = places[np.uint64(e)] * LANES
+                        store(sums, at, plus(times(both, load(scores, e * LANES)), load(sums, at)))
+            for p in range(n_free):
+                weighted, target = load(sums, p * LANES), half[p]
                 if not is_zero(weighted):
-                    for k in own:
-                        product = times(weighted, load(scores, k * n_nodes + j))
-                        half[np.uint64(places[k]), np.uint64(places[e])] += total(product)
+                    store(sums, p * LANES, copies(0.0))
+                    for e in own:
+                        product = times(weighted, load(scores, e * LANES))
+                        target[np.uint64(places[np.uint64(e)])] += total(product)
 
 
 @kernel
