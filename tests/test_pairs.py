@@ -7,6 +7,7 @@ from scipy.optimize import approx_fprime
 
 import pymc_glvm as glvm
 from pymc_glvm.estimation import pairs
+from pymc_glvm.estimation.distinct import Distinct
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.information import information, row_scores
 from pymc_glvm.estimation.lattice import Lattice
@@ -47,13 +48,15 @@ def grid_of(families, options, missing):
     ), values
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_pairs_give_the_information_and_the_gradients(case, monkeypatch):
+@pytest.mark.parametrize(("case", "most"), [*((case, 36) for case in CASES), ("bundles", 1)])
+def test_pairs_give_the_information_and_the_gradients(case, most, monkeypatch):
     grid, values = grid_of(*CASES[case])
     problem, table = grid.problem, grid.problem.table
     found = {}
     for by_pairs in (False, True):
-        monkeypatch.setattr(pairs, "suits", lambda part, answer=by_pairs: answer)
+        monkeypatch.setattr(
+            pairs, "plan", lambda part, _, on=by_pairs: on and Distinct(problem, part.data, most)
+        )
         found[by_pairs] = information(grid, values).observed, row_scores(grid, values)
     observed, scores = found[True]
     scale = np.sqrt(np.abs(np.outer(np.diag(observed), np.diag(observed))))
@@ -78,7 +81,7 @@ def test_only_many_rows_of_few_answers_go_by_pairs():
             starting_values(model.structure, model.data).values,
         )
         grid = Grid(problem, model.data, Lattice.for_posteriors(problem, model.data, values))
-        return all(grid.parts.map(pairs.suits))
+        return all(grid.parts.map(lambda part: pairs.plan(part, part.given(values))))
 
     assert goes_by_pairs(latent > 0, glvm.Bernoulli())
     assert not goes_by_pairs(latent[:300] > 0, glvm.Bernoulli())

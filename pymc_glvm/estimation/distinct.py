@@ -15,8 +15,8 @@ from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.distinct import distinct_columns
 from pymc_glvm.spec.structure import Structure
 
-_MOST_BUNDLED, _USES_OF_A_ROW = 36, 24
-_WIDTH = _MOST_BUNDLED.bit_length() - 1
+MOST_BUNDLED, _USES_OF_A_ROW = 36, 24
+_WIDTH = MOST_BUNDLED.bit_length() - 1
 
 
 def factor_sets(structure: Structure) -> tuple[list[tuple[int, ...]], Ints]:
@@ -36,7 +36,9 @@ class Distinct:
     answer them all, and a respondent then needs one row in place of several.
     """
 
-    def __init__(self, problem: Problem, data: Data) -> None:
+    def __init__(self, problem: Problem, data: Data, most_bundled: int = MOST_BUNDLED) -> None:
+        """A bundle gets at most `most_bundled` rows."""
+        self._most = min(most_bundled, len(data) // _USES_OF_A_ROW)
         self.problem, self.data, block = problem, data, factor_sets(problem.structure)[1]
         self._offsets, self._lengths = [0] * len(block), [0] * (block[-1] + 1)
         self._radices = [*map(self._radix, range(len(block)))]
@@ -65,12 +67,20 @@ class Distinct:
         self.prior_examples, self.lengths = examples[-1], np.array([*map(len, examples)])
         self.bundles = np.concatenate([np.empty((0, 3 + _WIDTH), np.int32), *self._bundles])
 
+    def _through_blocks(self) -> tuple[Ints, Ints]:
+        """Where each block starts, and `rows`, when rows are numbered through all blocks."""
+        starts = self.block_lengths.cumsum() - self.block_lengths
+        return starts, self.rows + np.tile(starts, len(self.data)).repeat(np.diff(self.pointers))
+
+    def uses(self) -> Ints:
+        """Of each row of each block."""
+        return np.bincount(self._through_blocks()[1], minlength=self.block_lengths.sum())
+
     def units(self) -> tuple[Ints, np.ndarray, sparse.csr_array]:
         """The rows in use, numbered through all blocks: where each respondent's list begins, the
         lists, and a matrix that adds each such row up from the rows of `examples`."""
         n_blocks, n_plain = len(self.block_lengths), len(self.examples)
-        starts = self.block_lengths.cumsum() - self.block_lengths
-        rows = self.rows + np.tile(starts, len(self.data)).repeat(np.diff(self.pointers))
+        starts, rows = self._through_blocks()
         firsts = starts[factor_sets(self.problem.structure)[1]] + self.offsets
         plain = np.arange(n_plain) + (firsts - self.lengths.cumsum() + self.lengths).repeat(
             self.lengths
@@ -80,7 +90,7 @@ class Distinct:
         parts = np.concatenate([plain, own[:, 3:][np.arange(_WIDTH) < sizes[:, None]]])
         total = int(self.block_lengths.sum())
         members = sparse.csr_array((np.ones(len(sums)), (sums, parts)), (total, total))
-        is_used = np.bincount(rows, minlength=total) > 0
+        is_used = self.uses() > 0
         lists = (is_used.cumsum() - 1).astype(np.int32)[rows]
         return self.pointers[::n_blocks].copy(), lists, members[is_used][:, plain]
 
@@ -88,10 +98,9 @@ class Distinct:
         """Lay out a block. Returns respondents, their rows, and where those count from."""
         waiting: list[int] = []
         found, size, items = [], 1, self.problem.structure.items
-        most = min(_MOST_BUNDLED, len(self.data) // _USES_OF_A_ROW)
         for i in tables.tolist():
             radix = self._radices[i]
-            if waiting and not 0 < size * radix <= most:
+            if waiting and not 0 < size * radix <= self._most:
                 found.append(self._bundle(b, waiting))
                 waiting, size = [], 1
             if radix:
@@ -123,7 +132,7 @@ class Distinct:
         if i == len(items) or not (categories := items[i].categories) or self._covariates(i):
             return 0
         if not isinstance(y, DenseCells):
-            return _MOST_BUNDLED + 1  # Hardly anyone would have answered two of a bundle.
+            return MOST_BUNDLED + 1  # Hardly anyone would have answered two of a bundle.
         return len(categories) + (not y.is_complete[i])
 
     def _answers(self, i: int) -> tuple[Ints, Floats]:

@@ -44,9 +44,10 @@ def information(rule: Rule, values: Floats) -> Information:
 
 
 def _louis_sums(values: Floats, is_expanded: bool, part: Part) -> tuple[Sums, Floats]:
-    if isinstance(part, GridPart) and pairs.suits(part):
-        return part.sums(values, 2), pairs.score_covariance(part, part.given(values))
-    return part.apply(values, partial(_score_covariance, is_expanded))
+    conditional = part.given(values)
+    if isinstance(part, GridPart) and (rows := pairs.plan(part, conditional)):
+        return part.sums(values, 2), pairs.score_covariance(part, conditional, rows)
+    return _score_covariance(is_expanded, conditional, part.nodes(conditional))
 
 
 def _scorer(is_expanded: bool, conditional: Conditional, order: int = 0) -> Scorer:
@@ -72,8 +73,8 @@ def _mean_scores(
 ) -> Iterator[tuple[slice, Floats]]:
     """Blocks of respondents and their gradients. Those in the moves are a control variate."""
     conditional = part.given(values)
-    if isinstance(part, GridPart) and pairs.suits(part):
-        yield from pairs.score_means(part, conditional)
+    if isinstance(part, GridPart) and (planned := pairs.plan(part, conditional)):
+        yield from pairs.score_means(part, conditional, planned)
         return
     scorer = _scorer(coupling is not None, conditional)
     for nodes in part.nodes(conditional):

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.estimation.distinct import MOST_BUNDLED, Distinct
 from pymc_glvm.estimation.grid import GridPart
 from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Outputs
@@ -23,29 +24,53 @@ from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.cells import SparseCells, gram_of_columns
 from pymc_glvm.spec.data import Data
 
-_MOST_ROWS = 2600
+_MOST_UNITS = 2600
 """Their pairs take 200 MiB."""
 _MOST_CELLS = 32_000_000
-_LEAST_SAVING = 3e7
-"""In nanoseconds. It spares a small model the compiling."""
+_BUNDLES = MOST_BUNDLED, 9, 1
+_LEAST_COST = 5e7
+"""Costs are rough nanoseconds. A model below this one is spared the compiling."""
 
 
-def suits(part: GridPart) -> bool:
-    """Whether this way is the faster, by rough costs in nanoseconds."""
-    n_rows, data, problem = int(part.distinct.block_lengths.sum()), part.data, part.problem
-    if n_rows > _MOST_ROWS or len(part.distinct.examples) * part.n_nodes * problem.most_slots > _MOST_CELLS:
-        return False
-    n_scores, speed = float(problem.table.n_free), 0.03
+def plan(part: GridPart, conditional: Conditional) -> Distinct | None:
+    """The part's rows in the bundles that suit this way, if it beats the pass over points. Larger
+    bundles cost less for each respondent, and more for each node."""
+    problem, data, n_free = part.problem, part.data, part.problem.table.n_free
+    n_scores, speed = float(n_free), 0.03
     if isinstance(data.y, SparseCells):
         n_scores, speed = n_scores * data.present_share, 0.4
-    n_points = len(data) * min(part.n_nodes, 20**problem.structure.n_factors)
-    by_points = n_points * (speed * n_scores**2 + 3 * n_scores)
-    return bool(by_points > _LEAST_SAVING + 0.5 * part.n_nodes * n_rows**2)
+    per_point = len(data) * (speed * n_scores**2 + 3 * n_scores)
+    n_cells = len(part.distinct.examples) * part.n_nodes * problem.most_slots
+    if per_point * part.n_nodes < _LEAST_COST or n_cells > _MOST_CELLS:
+        return None
+    is_active = next(part.posteriors(conditional, 50))[2] > 0
+    n_lanes = is_active.reshape(-1, LANES).any(axis=1).sum() / len(is_active)
+
+    best, least = None, per_point * is_active.sum() / len(is_active) - 8 * n_cells
+    for most in _BUNDLES:
+        own = part.distinct if most == _BUNDLES[0] else Distinct(problem, data, most)
+        length, n_units = len(own.rows) / len(data), np.count_nonzero(own.uses())
+        by_rows = len(data) * n_lanes * (0.5 * length**2 + 1.5 * n_scores)
+        by_nodes = (
+            part.n_nodes / LANES * n_units * n_scores / length * (0.3 * n_units + 0.6 * n_free)
+        )
+        if n_units <= _MOST_UNITS:
+            if by_rows + by_nodes < least:
+                best, least = own, by_rows + by_nodes
+            if by_nodes < by_rows:
+                break
+        if not len(own.bundles):
+            break
+    return best
 
 
-def score_covariance(part: GridPart, conditional: Conditional) -> Floats:
+def score_covariance(part: GridPart, conditional: Conditional, distinct: Distinct) -> Floats:
     """The weighted sum over the part's respondents."""
-    units, weights, n_free = _units(part, conditional), part.data.weights, part.problem.table.n_free
+    units, weights, n_free = (
+        _units(part, conditional, distinct),
+        part.data.weights,
+        part.problem.table.n_free,
+    )
     (squares, half), loglik = np.zeros((2, n_free, n_free)), np.empty(len(weights))
     for rows, own, means in _means(part, conditional, units):
         loglik[rows] = own
@@ -55,9 +80,11 @@ def score_covariance(part: GridPart, conditional: Conditional) -> Floats:
     return half + half.T - squares
 
 
-def score_means(part: GridPart, conditional: Conditional) -> Iterator[tuple[slice, Floats]]:
+def score_means(
+    part: GridPart, conditional: Conditional, distinct: Distinct
+) -> Iterator[tuple[slice, Floats]]:
     """Blocks of respondents and their gradients."""
-    for rows, _, means in _means(part, conditional, _units(part, conditional)):
+    for rows, _, means in _means(part, conditional, _units(part, conditional, distinct)):
         yield rows, means.T.toarray()
 
 
@@ -70,14 +97,14 @@ def _means(
     for span, loglik, posterior in part.posteriors(conditional, max(500_000 // n_free, n_free)):
         lists = Lists(np.zeros(len(span) + 1, np.int64), np.empty(len(span) * longest, np.int32))
         means = np.empty(len(lists.members))
-        mean_scores(units, span.start, posterior, lists, means)
+        mean_scores(units, span.start, posterior, lists, means, np.empty(part.n_nodes, np.int64))
         columns = sparse.csc_array((means, lists.members, lists.pointers), (n_free, len(span)))
         yield slice(span.start, span.stop), loglik, columns
 
 
-def _units(part: GridPart, conditional: Conditional) -> Units:
+def _units(part: GridPart, conditional: Conditional, distinct: Distinct) -> Units:
     logs, scores, rows, places = _table_rows(part, conditional)
-    pointers, used, members = part.distinct.units()
+    pointers, used, members = distinct.units()
     by_row = sparse.csr_array(
         (np.ones(len(rows)), (rows, np.arange(len(rows)))), (len(logs), len(rows))
     )

@@ -20,7 +20,6 @@ from pymc_glvm.kernels.lanes import (
     total,
 )
 from pymc_glvm.kernels.tables import NEGLIGIBLE
-from pymc_glvm.kernels.vectors import fill
 
 
 class Lists(NamedTuple):
@@ -101,22 +100,21 @@ def score_products(
 
 @kernel
 def mean_scores(
-    units: Units, first_row: int, posterior: Floats, lists: Lists, means: Floats
+    units: Units, first_row: int, posterior: Floats, lists: Lists, means: Floats, lanes: Ints
 ) -> None:
     """For the respondents from `first_row` on: list their parameters, and write the posterior mean
-    of the score in each. A parameter can be listed more than once."""
+    of the score in each. A parameter can be listed more than once. `lanes` is scratch."""
     n_nodes, count = posterior.shape[1], 0
     (row_ends, used), (ends, entries) = units.of_respondent, units.entries
     for n in range(len(posterior)):
-        weights, low, high = posterior[n], 0, n_nodes
-        while low < high and is_zero(load(weights, low)):
-            low += LANES
-        while low < high and is_zero(load(weights, high - LANES)):
-            high -= LANES
+        weights, n_lanes = posterior[n], 0
+        for j in range(0, n_nodes, LANES):
+            lanes[n_lanes] = j
+            n_lanes += not is_zero(load(weights, j))
         for g in used[row_ends[first_row + n] : row_ends[first_row + n + 1]]:
             for e in entries[ends[g] : ends[g + 1]]:
                 mean = copies(0.0)
-                for j in range(low, high, LANES):
+                for j in lanes[:n_lanes]:
                     mean = plus(mean, times(load(weights, j), load(units.scores, e * n_nodes + j)))
                 lists.members[count], means[count] = units.places[e], total(mean)
                 count += 1
