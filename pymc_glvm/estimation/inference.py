@@ -1,5 +1,6 @@
 """What follows from the estimates and is costly: computed on first use, and kept."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +34,8 @@ def posterior_rule(problem: Problem, data: Respondents, values: Floats, seed: in
     cost = choice.sampling_cost(problem, data)
     budget = min(max(1e9, 32 * cost), max(1e7, 512 * cost))
     if lattice := choice.affordable_lattice(problem, data, values, budget):
-        return _accurate_rule(problem, data, values, lattice)
+        # Stretching is harmless to a sum, but its error all falls on the few who lie far out.
+        return _accurate_rule(problem, data, values, replace(lattice, is_stretched=False))
     n_nodes = power_of_two(1e9 / cost, 128, 2048)
     return Importance(problem, data, values, n_nodes, np.random.default_rng(seed))
 

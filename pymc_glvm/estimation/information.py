@@ -9,7 +9,7 @@ from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation import pairs
-from pymc_glvm.estimation.grid import GridPart
+from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.estimation.rules import Nodes, Part, Rule

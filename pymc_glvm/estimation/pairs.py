@@ -16,7 +16,7 @@ from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.distinct import MOST_BUNDLED, Distinct
-from pymc_glvm.estimation.grid import GridPart
+from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.pairs import Lists, Units, mean_scores, score_products

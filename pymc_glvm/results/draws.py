@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.adaptive import AdaptivePart, power_of_two
-from pymc_glvm.estimation.grid import GridPart, Subgrids
+from pymc_glvm.estimation.grid_part import GridPart, Subgrids
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.standard_nodes import least_to_shape

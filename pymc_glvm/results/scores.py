@@ -10,7 +10,7 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
-from pymc_glvm.estimation.grid import GridPart
+from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Nodes, Part
