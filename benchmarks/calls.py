@@ -36,7 +36,9 @@ MODELS = {name: WORKLOADS[name].model for name in WORKLOADS if name != "sim4-pro
 MODELS["ordinal"] = lambda: stated(*simulated(100_000, 50, 5, 5))
 MODELS["bank"] = item_bank
 MODELS["longer"] = lambda: stated(*simulated(400_000, 60))
-MODELS["long-two"] = lambda: explored(60_000, 40, 2)
+MODELS["longer-two"] = lambda: explored(60_000, 40, 2)
+MODELS["three"] = lambda: stated(*simulated(5000, 30, 3, 5))
+MODELS["million"] = lambda: stated(*simulated(1_000_000, 60))
 FILE = Path(tempfile.mkdtemp(), "fit.nc")
 
 

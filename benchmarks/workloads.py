@@ -120,8 +120,8 @@ def squarem(*pairs):
 MHRM, PYTHON_MHRM = {"method": "MHRM"}, {"estimation": "MHRM"}
 QMCEM = {"method": "QMCEM", "quadpts": 2000, "TOL": 3e-3}
 TWO_FACTORS = (
-    coarse((11, 3e-3), (13, 3e-3), (15, 5e-3), (15, 1e-2)),
-    squarem((11, 1), (13, 1), (15, 0.1)),
+    coarse((9, 3e-3), (11, 3e-3), (13, 3e-3), (15, 5e-3), (15, 1e-2)),
+    squarem((7, 1), (9, 1), (11, 1), (13, 1), (15, 0.1)),
 )
 WORKLOADS = {
     "small": Workload(
@@ -157,6 +157,12 @@ WORKLOADS = {
     "sim2": Workload("`an_bentler_sim2`, 2 factors", lambda: sim(2, 2), *TWO_FACTORS),
     "two": Workload(
         "Simulated, 2,000 × 30, 2 factors", lambda: explored(2000, 30, 2), *TWO_FACTORS
+    ),
+    "long-two": Workload(
+        "Simulated, 20,000 × 40, 2 factors",
+        lambda: explored(20_000, 40, 2),
+        coarse((21, 3e-3), (25, 3e-3)),
+        squarem((15, 1), (21, 1), (25, 1)),
     ),
     "sim4": Workload(
         "`an_bentler_sim4`, 5 factors", lambda: sim(4, 5), [MHRM, QMCEM], [PYTHON_MHRM]

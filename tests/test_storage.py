@@ -323,6 +323,15 @@ def test_arrays_that_do_not_suit_the_model_are_refused(fit, tmp_path):
         )
 
 
+@pytest.mark.parametrize("odd", [254, 255, 256, 1e9, 0.5, -1, -256, np.nan])
+def test_answers_are_stored_as_bytes_only_if_nothing_is_lost(odd):
+    table = np.array([[0.0, 1.0, np.nan], [3.0, odd, 2.0]])
+    encode = Encoder()
+    node = encode(DenseCells(table))
+    assert (node[0] == "codes") == (odd == 254 or np.isnan(odd))
+    np.testing.assert_array_equal(Decoder(encode.arrays)(node), table, strict=True)
+
+
 def test_format_1_still_loads():
     loaded = glvm.load(FIXTURES / "format1.nc")
     expected = json.loads((FIXTURES / "format1.json").read_text())

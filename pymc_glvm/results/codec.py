@@ -17,9 +17,11 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.frequencies import to_offset
 
+from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import DataError
 from pymc_glvm.estimation.loglik import Loglik
 from pymc_glvm.families.base import Family
+from pymc_glvm.parallel import map_parts
 from pymc_glvm.results.fit import Fit
 from pymc_glvm.results.record import Record, Withheld
 from pymc_glvm.results.trace import Trace
@@ -29,6 +31,10 @@ from pymc_glvm.spec.curves import Curve
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.structure import Groups, Item, Structure, Weighting
 from pymc_glvm.spec.terms import Covariate, FactorCurve, Term
+
+_MISSING, _PIECE = 255, 2**15
+_ANSWERS = np.append(np.arange(float(_MISSING)), np.nan)
+"""What each byte stands for."""
 
 # The names of these classes and of their fields are part of the file format.
 _CLASSES: dict[str, Any] = {
@@ -54,6 +60,27 @@ def _frame(index: pd.Index, columns: pd.Index, *cells: pd.Index) -> pd.DataFrame
     return pd.DataFrame(parts, index).set_axis(columns, axis=1)
 
 
+def _as_codes(table: Floats) -> np.ndarray | None:
+    """Answers that are all small whole numbers as bytes, which leave an eighth to compress."""
+    codes = np.empty(table.shape, np.uint8)
+
+    def fits(i: int) -> bool:
+        for first in range(0, table.shape[1], _PIECE):
+            y, own = table[i, first : first + _PIECE], codes[i, first : first + _PIECE]
+            own[:] = np.fmin(y, _MISSING)
+            if np.count_nonzero(_ANSWERS.take(own) == y) != np.count_nonzero(y == y):
+                return False
+        return True
+
+    return codes if all(map_parts(fits, range(len(table)))) else None
+
+
+def _from_codes(codes: np.ndarray) -> Floats:
+    table = np.empty(codes.shape)
+    map_parts(lambda i: _ANSWERS.take(codes[i], out=table[i], mode="clip"), range(len(codes)))
+    return table
+
+
 _READERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *parts: parts,
     "list": lambda *parts: list(parts),
@@ -70,6 +97,7 @@ _READERS: dict[str, Callable[..., Any]] = {
     "time": dt.time.fromisoformat,
     "period": lambda ordinal, freq: pd.Period(ordinal=ordinal, freq=freq),
     "interval": pd.Interval,
+    "codes": _from_codes,
     "transpose": np.transpose,
     "view": lambda ticks, dtype: ticks.view(dtype),
     "cells": lambda cells, shape, dtype: np.fromiter(cells, object).astype(dtype).reshape(shape),
@@ -182,7 +210,8 @@ class Encoder:
             self.arrays.append(value)
             return ["array", len(self.arrays) - 1]
         if isinstance(value, DenseCells):
-            return self(value.table)
+            codes = _as_codes(value.table)
+            return self(value.table) if codes is None else ["codes", self(codes)]
         if isinstance(value, Family):
             if value not in self.families:
                 self.families.append(value)
