@@ -88,9 +88,9 @@ def test_a_sparse_design_keeps_only_the_responses_to_its_cells(averaged):
     model = glvm.Model(frame, glvm.Bernoulli(link="probit"))
     conditional = Conditional(Problem(model.structure), np.tile([0.1, 0.8], 12), model.data)
     present, weights, found = model.data.y.present.tocsr(), np.linspace(0.5, 2, 700), []
-    for own, bounds in ((present.toarray(), None), (present, present.indptr)):
+    for own in (present.toarray(), present):
         step = glvm.MengSchillingGibbs.detached(model.structure, 0)
-        record = step.augment(conditional, np.zeros((1, 700)), Schedule(1, 3), bounds=bounds)
+        record = step.augment(conditional, np.zeros((1, 700)), Schedule(1, 3), present=own)
         found.append(regression.augmented_sums(conditional, record, weights, averaged, own))
     assert record.responses.size == 3 * frame.count().sum()
     np.testing.assert_allclose(found[1].gradient, found[0].gradient)

@@ -9,11 +9,11 @@ from scipy import stats
 
 import pymc_glvm as glvm
 from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.estimation.regression import response_matrix
 from pymc_glvm.graph.priors import Priors
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.cells import DenseCells, SparseCells, as_array
-from pymc_glvm.steps import responses
 from pymc_glvm.steps.conjugate import Regression
 
 
@@ -30,14 +30,19 @@ def fit():
     return model.fit("quadrature")
 
 
-@pytest.mark.parametrize("is_full", [False, True])
-def test_each_cell_gets_its_own_response_and_each_row_its_factors(fit, monkeypatch, is_full):
-    monkeypatch.setattr(responses, "_CELLS", 1)
-    data = replace(fit.data, y=DenseCells(fit.data.y.dense())) if is_full else fit.data
-    rng = np.random.default_rng(0)
+def drawn(fit, data, burn):
     conditional, z = Conditional(Problem(fit.structure), fit.values, data), np.zeros((1, len(data)))
-    found = as_array(responses.Responses(data, 1).draw(conditional, z, Schedule(30, 1), rng))
-    y = data.y.dense()
+    present = Regression(fit.structure, data, Priors(fit.structure, data, None)).present
+    step = glvm.MengSchillingGibbs.detached(fit.structure, 0)
+    record = step.augment(conditional, z, Schedule(burn, 1), present=present)
+    return z, response_matrix(record, 0, present)
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_each_cell_gets_its_own_response_and_each_row_its_factors(fit, is_full):
+    data = replace(fit.data, y=DenseCells(fit.data.y.dense())) if is_full else fit.data
+    z, found = drawn(fit, data, 30)
+    found, y = as_array(found), data.y.dense()
     is_binary = np.array([[item.categories is not None] for item in fit.structure.items])
     np.testing.assert_allclose(np.where(is_binary, found > 0, found), np.nan_to_num(y), atol=1e-9)
     np.testing.assert_array_equal(found == 0, np.isnan(y))
@@ -46,9 +51,8 @@ def test_each_cell_gets_its_own_response_and_each_row_its_factors(fit, monkeypat
 
 
 def test_the_regression_on_listed_responses_is_that_on_a_full_table(fit):
-    data, structure, rng = fit.data, fit.structure, np.random.default_rng(0)
-    conditional, z = Conditional(Problem(structure), fit.values, data), np.zeros((1, len(data)))
-    listed = responses.Responses(data, 1).draw(conditional, z, Schedule(2, 1), rng)
+    data, structure = fit.data, fit.structure
+    z, listed = drawn(fit, data, 2)
     priors, theta = Priors(structure, data, None), structure.table.reduce(fit.values)
     one, other = (
         Regression(structure, rows, priors).update(theta, z, own, np.random.default_rng(1))

@@ -117,8 +117,7 @@ class Chains:
         problem, data, weights = self.problem, self.data, self.data.weights / total
         if self.averaged in ("factors", "nothing"):
             assert isinstance(self.step, MengSchillingGibbs)
-            bounds = None if self._present is None else self._present.indptr
-            record = self.step.augment(conditional, self.state, piece, bounds=bounds)
+            record = self.step.augment(conditional, self.state, piece, present=self._present)
             return regression.augmented_sums(
                 conditional, record, weights, self.averaged, self.present
             )

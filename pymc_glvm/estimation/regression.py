@@ -26,11 +26,20 @@ def is_regression(structure: Structure) -> bool:
     )
 
 
+def response_matrix(record: Record, draw: int, present: Any) -> Any:
+    """One draw's responses, as items by respondents with zeros for missing. It is sparse if
+    `present` is, and takes over the record's memory."""
+    responses = record.responses[:, draw]
+    np.putmask(responses, np.isnan(responses), 0.0)
+    if sparse.issparse(present):
+        return sparse.csr_array((responses[0], present.indices, present.indptr), present.shape)
+    return responses
+
+
 def augmented_sums(
     conditional: Conditional, record: Record, weights: Floats, averaged: Averaged, present: Any
 ) -> Sums:
-    """From drawn responses, with the factors drawn or integrated out. If `present` is sparse,
-    it is by rows, and they are laid out as its cells are."""
+    """From drawn responses, with the factors drawn or integrated out."""
     z = record.means if averaged == "factors" else record.z
     own = _squares(z, weights)
     if averaged == "factors":
@@ -38,14 +47,8 @@ def augmented_sums(
         variances = np.linalg.inv(roots @ roots.transpose(0, 2, 1))
         own[:, 1:, 1:] += (z.shape[1] * weights)[:, None, None] * variances
     design = np.concatenate([np.ones((1, *z.shape[1:])), z]) * weights
-    responses, gram = np.nan_to_num(record.responses), _gram(present, own)
-    if sparse.issparse(present):
-        cross = sum(
-            sparse.csr_array((drawn, present.indices, present.indptr), present.shape) @ columns
-            for drawn, columns in zip(responses[0], design.transpose(1, 2, 0), strict=True)
-        )
-    else:
-        cross = np.tensordot(responses, design, ((1, 2), (1, 2)))
+    gram = _gram(present, own)
+    cross = sum(response_matrix(record, d, present) @ design[:, d].T for d in range(z.shape[1]))
     slots = _slot_items(conditional), conditional.model.layout.slots["row"]
     coefficients = np.zeros_like(cross)
     coefficients[slots] = conditional.coef

@@ -54,7 +54,9 @@ class Regression:
             [[*structure.positions(i, "sigma"), -1][0] for i in range(len(items))]
         )
         counts = np.array([len(y) for _, y in data.y.columns()])
-        self._present = data.y.present if counts.min() < len(data) else None
+        present = data.y.present if counts.min() < len(data) else None
+        self.present: Any = sparse.csr_array(present) if sparse.issparse(present) else present
+        """None if every cell is."""
         self._counts = self._members @ counts
         is_binary = [
             item.family.normal_response == "thresholded" and not item.family.has_cuts
@@ -68,10 +70,10 @@ class Regression:
         basis = np.empty((len(self._terms), z.shape[1]))
         for row, term in zip(basis, self._terms, strict=True):
             row[:] = term_values(self.structure, term, z.T, self.data.x)
-        if self._present is None:
+        if self.present is None:
             gram = basis @ basis.T
         else:
-            gram = np.stack([self._present @ (basis * row).T for row in basis], axis=1)
+            gram = np.stack([self.present @ (basis * row).T for row in basis], axis=1)
         cross = responses @ basis.T - (gram @ self._fixed[:, :, None])[:, :, 0]
         log_sds = np.append(self.structure.table.expand(theta), 0.0)[self._sigma]
         weights, design = np.exp(-2 * log_sds)[:, None], self._design
@@ -93,5 +95,5 @@ class Regression:
 def _squares(responses: Any) -> Floats:
     """Each item's sum of them."""
     if sparse.issparse(responses):
-        return np.bincount(responses.indices, responses.data**2, responses.shape[0])
+        return responses.power(2).sum(axis=1)
     return np.einsum("in,in->i", responses, responses)

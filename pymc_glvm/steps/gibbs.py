@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.arrays import Floats
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.kernels.gibbs import Record, Scratch, gibbs_sweeps
 from pymc_glvm.kernels.random import new_key
@@ -61,20 +62,21 @@ class MengSchillingGibbs(LatentStep):
         state: Floats,
         schedule: Schedule,
         responses: bool = True,
-        bounds: Ints | None = None,
+        present: Any = None,
     ) -> Record:
         """Like `draw`, but with the latent responses and the factors' conditional given them.
 
-        Given the `bounds` of each item's sparse cells, the responses fill those and no full table.
+        If `present` is sparse, by items, the responses fill its cells and no full table.
         """
         q, n = state.shape
         record = Record(np.empty((q, schedule.draws, n)))
         if responses:
-            rows, size = (len(conditional.data.y), n) if bounds is None else (1, bounds[-1])
+            is_listed = sparse.issparse(present)
+            rows, size = (1, present.nnz) if is_listed else (len(conditional.data.y), n)
             latent = np.full((rows, schedule.draws, size), np.nan)
             record = Record(record.z, latent, np.empty_like(record.z), np.zeros((q, q, n)))
-            if bounds is not None:
-                record = record._replace(cursors=bounds[:-1].astype(np.int64))
+            if is_listed:
+                record = record._replace(cursors=present.indptr[:-1].astype(np.int64))
         layout, key, scratch = conditional.model.layout, new_key(self.rng), Scratch.for_factors(q)
         gibbs_sweeps(
             layout, conditional.target, state, schedule, key, record, conditional.space, scratch

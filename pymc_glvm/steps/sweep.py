@@ -9,6 +9,7 @@ from pymc.step_methods.compound import BlockedStep
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.estimation.regression import response_matrix
 from pymc_glvm.graph.priors import Priors
 from pymc_glvm.kernels.chains import Schedule
 from pymc_glvm.posterior.conditional import Conditional
@@ -20,7 +21,6 @@ from pymc_glvm.steps.conjugate import Regression, is_conjugate
 from pymc_glvm.steps.expansion import FactorMove
 from pymc_glvm.steps.gibbs import MengSchillingGibbs
 from pymc_glvm.steps.items import ItemMetropolis
-from pymc_glvm.steps.responses import Responses
 
 _TUNING_SWEEPS = 2
 _MOST_SWEEPS = 30
@@ -74,8 +74,6 @@ class FactorModelSweeps(BlockedStep):
         # Made here, in the worker, because they hold the addresses of machine code.
         self._items = ItemMetropolis(self.problem, self.data, self.priors)
         self._factors = FactorMove(self.problem, self.priors)
-        if self._regression is not None:
-            self._responses = Responses(self.data, self.problem.structure.n_factors)
         conditional = self._conditional(theta)
         self._z = find_modes(conditional).main.modes
         self._latent.draw(conditional, self._z, Schedule(4, 1))
@@ -108,7 +106,10 @@ class FactorModelSweeps(BlockedStep):
         if self._regression is None:
             self._latent.draw(conditional, self._z, self._schedule)
         else:
-            responses = self._responses.draw(conditional, self._z, self._schedule, self.rng)
+            assert isinstance(self._latent, MengSchillingGibbs)
+            present = self._regression.present
+            record = self._latent.augment(conditional, self._z, self._schedule, present=present)
+            responses = response_matrix(record, 0, present)
             theta = self._regression.update(theta, self._z, responses, self.rng)
         theta = self._turned(theta, by_factors=True)
         theta, self._chances[0] = self._items.update(theta, self._z, self.rng, rate)
