@@ -1,4 +1,5 @@
 import io
+import pickle
 import re
 
 import arviz as az
@@ -279,3 +280,14 @@ def test_plots_refuse_what_is_not_a_fit(normal, name):
     for wrong in (model, normal[1].trace, {"a": model}):
         with pytest.raises(glvm.ModelError, match=r"takes (one|a) fit"):
             getattr(glvm, name)(wrong, *[[1]] * (name == "plot_scores"))
+
+
+@pytest.mark.parametrize("plot", [glvm.plot_loadings, glvm.plot_paths])
+def test_a_figure_survives_pickling(plot):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 4))).add_prefix("y")
+    frame += np.random.default_rng(1).normal(size=(100, 1))
+    figure = plot(glvm.Model(frame, glvm.Normal()).fit(progressbar=False))
+    images = io.BytesIO(), io.BytesIO()
+    for own, image in zip((figure, pickle.loads(pickle.dumps(figure))), images, strict=True):
+        own.savefig(image, format="raw")
+    assert images[0].getvalue() == images[1].getvalue()

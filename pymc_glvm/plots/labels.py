@@ -100,11 +100,9 @@ class _Outlines:
     """Strings as paths in points, put together from letters that are each loaded once."""
 
     def __init__(self, font: FontProperties) -> None:
-        self._file, self._scale = (
-            findfont(font),
-            font.get_size_in_points() / text_to_path.FONT_SCALE,
-        )
-        self._known = frozenset(map(chr, get_font(self._file).get_charmap()))
+        # The font's path is not kept, since a figure that holds one cannot be unpickled.
+        self._font, self._scale = font, font.get_size_in_points() / text_to_path.FONT_SCALE
+        self._known = frozenset(map(chr, get_font(findfont(font)).get_charmap()))
         self._glyphs: dict[Any, Any] = {}
         self._strings: dict[str, tuple[Path, float]] = {}
 
@@ -115,7 +113,7 @@ class _Outlines:
     def of(self, string: str) -> tuple[Path, float]:
         """The path and its width."""
         if string not in self._strings:
-            font = get_font(self._file)
+            font = get_font(findfont(self._font))
             font.clear()
             font.set_size(text_to_path.FONT_SCALE, text_to_path.DPI)
             placed = text_to_path.get_glyphs_with_font(font, string, self._glyphs)[0]
