@@ -12,6 +12,7 @@ from pymc_glvm.estimation.axial import Axial
 from pymc_glvm.estimation.loglik import Plan, importance_loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.standard_nodes import Sobol
+from pymc_glvm.posterior import modes
 from pymc_glvm.spec.simulation import read_values
 
 GRID = np.linspace(-7, 7, 701)
@@ -108,3 +109,19 @@ def test_the_error_is_honest_in_funnels():
     logliks, variances = np.transpose(found)[0]
     assert_honest(logliks, variances, exact)
     assert np.mean(variances) < 0.1**2
+
+
+def test_stretched_rivals_cost_no_accuracy_with_two_factors(monkeypatch):
+    factors = {"a": names(10)[:5], "b": names(10)[5:]}
+    family = glvm.Ordinal(names(10), sigma=".", link="probit", categories=range(4))
+    truth = {"mu[*, *]": 1.2, "sigma[*, *]": 0.25, "corr[a, b]": 0.5}
+    truth |= {"cut[*, 0]": -1, "cut[*, 1]": 0.2, "cut[*, 2]": 1.3}
+    _, case = simulated(family, truth, 1000, factors=factors)
+
+    def variance():
+        plan = Plan(256, 6, has_control=False)
+        return loglik._run(*case, plan, np.random.default_rng(0))[1][0]
+
+    stretched = variance()
+    monkeypatch.setattr(modes, "_STRETCH", 1.0)
+    assert stretched < 1.25 * variance()

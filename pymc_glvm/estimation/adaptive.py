@@ -66,7 +66,7 @@ class AdaptivePart(Part):
                 centres, scales, modes = self.frames
                 given = self.given(self._placed_at)
                 scales, self._shapes = fitted_shapes(given, centres, scales, standard.n_nodes)
-                self.frames = Frames(centres, scales, modes and modes.stretched())
+                self.frames = Frames(centres, scales, modes and modes.stretched(given))
             standard = standard._replace(shapes=self._shapes)
         self.standard = standard
 

@@ -40,14 +40,22 @@ class Modes(NamedTuple):
         """Both modes of some of `rows`."""
         return self.main.take(self.rows[at]), self.rival.take(at)
 
-    def stretched(self) -> "Modes":
+    def stretched(self, conditional: Conditional) -> "Modes":
         """With each rival wider along the line to the main mode. A funnel has a plateau there,
-        between the two and beyond them, which neither normal would reach."""
+        between the two and beyond them, which neither normal would reach. Nodes beyond
+        the prior's width would be wasted, so the stretch ends there."""
         main, (modes, roots) = self.pairs()
-        line = np.einsum("jkn,jn->kn", roots, modes - main.modes)
-        pull = np.einsum("jkn,kn->nj", roots, line / np.linalg.norm(line, axis=0).clip(1e-9))
+        gaps = modes - main.modes
+        line = np.einsum("jkn,jn->kn", roots, gaps)
+        length = np.linalg.norm(line, axis=0).clip(1e-9)
+        priors = np.linalg.inv(conditional.covariances)[conditional.data.group[self.rows]]
+        # The rival's variance along the line, as a share of the prior's.
+        shares = np.einsum("jn,njk,kn->n", gaps, priors, gaps) / length**2
+        pull = np.einsum("jkn,kn->nj", roots, line / length)
         precisions = np.einsum("jkn,lkn->njl", roots, roots)
-        precisions -= (1 - _STRETCH**-2) * pull[:, :, None] * pull[:, None]
+        precisions -= (
+            (1 - shares.clip(_STRETCH**-2, 1))[:, None, None] * pull[:, :, None] * pull[:, None]
+        )
         roots = np.linalg.cholesky(precisions).transpose(1, 2, 0)
         return self._replace(rival=Laplace(modes, roots))
 
