@@ -5,10 +5,13 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from oracles import binary_items
 from scipy import stats
 from test_families_densities import run_kernel
 
 import pymc_glvm as glvm
+from pymc_glvm.estimation.diagnosis import boundary_problems
+from pymc_glvm.estimation.start import starting_values
 
 from family_cases import CASES, ITEMS
 
@@ -186,3 +189,34 @@ def test_checks_of_a_censored_fit_are_finite():
     for table in (fit.item_fit(), fit.residual_dependence()):
         assert (table["pvalue"] > 1e-3).all()
     assert fit.person_fit()["mean_square"].mean() == pytest.approx(1, abs=0.15)
+
+
+def test_subclasses_of_categorical_families_give_their_own_starts_and_warnings():
+    class Guessing(glvm.Bernoulli):
+        links = {"mu": "logit", "nu": "logit"}
+
+        def logp(self, y, mu, nu):
+            wrong = pt.sigmoid(-nu) * pt.sigmoid(-mu)
+            return pt.log(pt.switch(y, 1 - wrong, wrong))
+
+        def start(self, y, communality):
+            start = super().start(y, communality)
+            return start._replace(intercepts=start.intercepts | {"nu": -2.0})
+
+        def degeneracy(self, y, mu, nu):
+            return "nobody guesses" if nu < -1 else None
+
+    class Rating(glvm.Ordinal):
+        pass
+
+    frame = binary_items(300, np.ones((6, 1))).eval("y4 = y4 + y0").eval("y5 = y5 + y1")
+    own, usual = (
+        glvm.Model(frame, Guessing(["y0", "y1", "y2", "y3"]), kind())
+        for kind in (Rating, glvm.Ordinal)
+    )
+    values, table = starting_values(own.structure, own.data).values, own.structure.table
+    assert (values[table.of_kind("nu")] == -2).all()
+    assert values == pytest.approx(starting_values(usual.structure, usual.data).values)
+    assert boundary_problems(own.structure, table, own.data, values) == [
+        f"Item 'y{i}': nobody guesses." for i in range(4)
+    ]

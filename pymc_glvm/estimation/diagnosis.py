@@ -42,7 +42,8 @@ def boundary_problems(
             labels = [table.labels[a] for a, t in zip(at, terms, strict=True) if t.curves]
             clauses[i] = clauses.get(i) or _steepness(name, links[i][name], spread, labels)
     for i, (item, margin) in enumerate(zip(structure.items, data.margins, strict=True)):
-        if not (item.categories or clauses.get(i)) and len(margin.values) > 1:
+        has_no_bounds = item.categories and item.family.is_built_in
+        if not (has_no_bounds or clauses.get(i)) and len(margin.values) > 1:
             held = [
                 n for n in typical[i] if n != "mu" and _is_held(table, structure.positions(i, n))
             ]

@@ -90,7 +90,7 @@ def _starts(
 ) -> base.Start:
     """Those of items of one form, side by side."""
     item = structure.items[items[0]]
-    if item.categories:
+    if item.categories and item.family.is_built_in:
         keys, weights = zip(*(data.margins[i] for i in items.tolist()), strict=True)
         columns = np.arange(len(items)).repeat([*map(len, weights)])
         counts = np.zeros((len(item.categories), len(items)))
@@ -100,7 +100,8 @@ def _starts(
     pairs = zip(answers, communalities.tolist(), strict=True)
     found = [item.family.start(y, communality, **known) for (y, known), communality in pairs]
     intercepts = {name: [own.intercepts[name] for own in found] for name in found[0].intercepts}
-    return base.Start(intercepts, np.array([own.spread for own in found]))
+    cuts = tuple(zip(*(own.cuts for own in found), strict=True))
+    return base.Start(intercepts, np.array([own.spread for own in found]), cuts)
 
 
 def _typical_answers(
