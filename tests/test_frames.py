@@ -152,6 +152,7 @@ def with_value(frame, value, dtype=object):
         (RATINGS.assign(y1=None), glvm.Normal, "'y1' has no answers"),
         (RATINGS.assign(y3=RATINGS["y1"]), glvm.Ordinal, "'y1' and 'y3' have the same answers"),
         (RATINGS.assign(id=range(300)), glvm.Ordinal, "'id' has at least 300 distinct values"),
+        (RATINGS.assign(id=2**62 + np.arange(300)), glvm.Ordinal, "'id' has at least 300"),
         (RATINGS.iloc[:0], glvm.Normal, "no rows"),
         (np.zeros(5), glvm.Normal, "respondents by items"),
         ("data.csv", glvm.Normal, "Read a file with pandas"),

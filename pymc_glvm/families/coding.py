@@ -1,6 +1,5 @@
 """Turn one column of a user's frame into numbers, or say exactly why that is impossible."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -79,7 +78,7 @@ def find_categories(name: str, column: pd.Series, listed: Sequence[Any] | None) 
     if listed is None and (order is None or is_numeric(column)):
         remedy = "Text has no order: list the values from lowest to highest in categories=."
         found: Any = _tallied(column)
-        if found is None or math.isinf(sum(map(abs, found[0].tolist()))):
+        if found is None:
             values = numbers(f"Item {name!r}", column, remedy)
             found = np.unique(values[~np.isnan(values)], return_counts=True)
         distinct, counts = found
@@ -108,7 +107,9 @@ def _plain_numbers(column: pd.Series) -> np.ndarray | None:
 
 
 def _tallied(column: pd.Series) -> tuple[Floats, Floats] | None:
-    return None if (values := _plain_numbers(column)) is None else tally(values)
+    """Its few distinct numbers and their counts, if floats tell them apart and they are finite."""
+    found = None if (values := _plain_numbers(column)) is None else tally(values)
+    return found if found and sum(map(abs, found[0].tolist())) < 2**53 else None
 
 
 def n_distinct(column: pd.Series) -> int:
