@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -50,8 +50,11 @@ def progress(title: str, enabled: bool = True, delay: float = 0.0) -> Iterator[R
         if outer or not enabled:
             yield outer if outer and enabled else silent
             return
-        _watchers(os.getpid()).submit(watch)
         try:
+            with suppress(
+                RuntimeError
+            ):  # Pools close when the main thread ends, though others run.
+                _watchers(os.getpid()).submit(watch)
             yield report
         finally:
             with lock:
