@@ -278,3 +278,11 @@ def test_requests_that_cannot_fit_are_refused(monkeypatch):
     monkeypatch.setattr(memory, "installed", lambda: 2**20)
     with pytest.raises(glvm.ModelError, match="GiB"):
         wide.fit()
+
+
+def test_a_start_that_runs_into_an_edge_does_not_end_the_search():
+    """The second start takes a skew-normal item so far that some posteriors have no curvature."""
+    model = random_model(3052)
+    fit = model.fit("quadrature", starts=2, **QUIET)
+    assert fit.converged
+    assert fit.loglik == pytest.approx(model.fit(**QUIET).loglik)

@@ -189,10 +189,11 @@ def maximise(
 
 def _fresh_rule(climb: Climb, error: float) -> tuple[Quadrature, float] | None:
     """A rule chosen anew at the current point, with its error, if that is below `error`."""
-    rule = quadrature_rule(climb.problem, climb.rule.data, climb.point.values, climb.rule)
-    if rule is climb.rule:
+    try:
+        rule = quadrature_rule(climb.problem, climb.rule.data, climb.point.values, climb.rule)
+        own_error = error if rule is climb.rule else rule.check(climb.point.values)[0]
+    except np.linalg.LinAlgError:  # A density has become an edge, on which no nodes can be placed.
         return None
-    own_error = rule.check(climb.point.values)[0]
     return (rule, own_error) if own_error < error else None
 
 
