@@ -1,16 +1,16 @@
 """Repair an observed information that a grid has made indefinite.
 
 Where an item is nearly a step, a node that happens to lie on the step adds a spike of curvature to
-the log-likelihood, far narrower than a standard error. A finer grid only moves it, but a difference
-of gradients steps over it.
+the log-likelihood, far narrower than a standard error. A finer grid makes it smaller or misses it,
+and a difference of gradients steps over what is left.
 """
 
 import numpy as np
 
 from pymc_glvm.arrays import Floats
-from pymc_glvm.estimation.information import Information
+from pymc_glvm.estimation.information import Information, information
 from pymc_glvm.estimation.linalg import is_positive, relative_spectrum
-from pymc_glvm.estimation.rules import Rule
+from pymc_glvm.estimation.rules import Quadrature
 
 _CLEARLY_NEGATIVE = -0.02
 _STEP = 0.5
@@ -18,7 +18,11 @@ _STEP = 0.5
 _MOST_SPIKES = 10
 
 
-def without_ripples(found: Information, rule: Rule, values: Floats) -> Information:
+def without_ripples(found: Information, rule: Quadrature, values: Floats) -> Information:
+    if is_positive(found.observed):
+        return found
+    if (finer := rule.sharpened().sharpened()) is not rule:
+        rule, found = finer, information(finer, values)
     problem, (observed, expansion) = rule.problem, found
     theta = problem.table.reduce(values)
     for _ in range(_MOST_SPIKES):
