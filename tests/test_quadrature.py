@@ -1,8 +1,10 @@
 """Quadrature against closed forms and finite differences."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracles import binary_items, binary_loglik, normal_items, normal_loglik, normal_moments
 from scipy import stats
@@ -172,3 +174,17 @@ def test_the_iteration_limit_is_not_convergence():
     model = glvm.Model(binary_items(500, np.ones((5, 1))), glvm.Bernoulli())
     with pytest.warns(glvm.ConvergenceWarning, match="limit of 2 iterations. Raise max_iter"):
         assert not model.fit(max_iter=2).converged
+
+
+def test_groups_far_apart_have_the_standard_errors_of_a_fine_even_grid():
+    rng, (loadings, factors) = np.random.default_rng(0), simple_structure(2, 8)
+    group = rng.integers(0, 3, 2000)
+    z = rng.normal(size=(2000, 2)) + 3.5 * (group[:, None] - 1)
+    response = 1.5 * z @ loadings.T + rng.normal(size=16) + rng.logistic(size=(2000, 16))
+    frame = pd.DataFrame(np.digitize(response, [-0.7, 0.7])).add_prefix("y").assign(group=group)
+    fit = glvm.Model(frame, glvm.Ordinal(), factors=factors, groups="group").fit("quadrature")
+    problem, data, values = attrgetter("problem", "patterns", "values")(fit.uncertainty.base)
+    lattice = replace(Lattice.for_posteriors(problem, data, values), is_stretched=False)
+    observed = information(Grid(problem, data, lattice.improved(1.8, 1)), values).observed
+    se = np.sqrt(np.diag(np.linalg.inv(observed)))
+    assert fit.summary()["se"].to_numpy() == pytest.approx(se, rel=1e-3)

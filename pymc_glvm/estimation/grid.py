@@ -71,8 +71,9 @@ class Grid(Quadrature):
     def sharpened(self) -> "Grid":
         """The error ripples with the period of the spacing, so differentiating magnifies it. Among
         many rows it averages out, and categorical items have little of it: there a finer grid would
-        change the standard errors by some 0.01%."""
-        n_rows, is_tame = len(self.data), self.lattice.is_stretched
+        change the standard errors by some 0.01%. Groups that lie far apart can make that 5%."""
+        n_rows = len(self.data)
+        is_tame = self.lattice.is_stretched and not self.problem.structure.mean_terms
         if n_rows > _MOST_SHARPENED or (is_tame and n_rows * self.n_nodes > 2 * _LEAST_PAIRS):
             return self
         finer = self.lattice.improved(1.2, 1.0)
