@@ -39,9 +39,12 @@ def run(folder, on_cluster):
             began = time.perf_counter()
             fit = glvm.Model(rows, family, factors=factors).fit(random_seed=0, progressbar=False)
             seconds = time.perf_counter() - began
+            _ = fit.loglik
+            after = time.perf_counter() - began - seconds
         assert fit.converged
         errors = np.linalg.norm(fit.mc_errors, axis=0)
-        return {"seconds": seconds, "values": fit.values.tolist(), "mcse": errors.tolist()}
+        found = {"values": fit.values.tolist(), "mcse": errors.tolist()}
+        return found | {"seconds": seconds, "loglik": after}
 
 
 def rows(n_rows):
@@ -66,6 +69,7 @@ def rows(n_rows):
                     "Times the row above": f"{found['seconds'] / before['seconds']:.2f}"
                     if before
                     else "",
+                    "Then `loglik`": f"{found['loglik']:.1f}",
                     "Peak MiB of a process": f"{found['mib']:.0f}",
                     "Sd of the gaps to the row above, in `mcse`": gap,
                 }

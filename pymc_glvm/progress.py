@@ -51,9 +51,8 @@ def progress(title: str, enabled: bool = True, delay: float = 0.0) -> Iterator[R
             yield outer if outer and enabled else silent
             return
         try:
-            with suppress(
-                RuntimeError
-            ):  # Pools close when the main thread ends, though others run.
+            # Pools close when the main thread ends, though other threads may run on.
+            with suppress(RuntimeError):
                 _watchers(os.getpid()).submit(watch)
             yield report
         finally:

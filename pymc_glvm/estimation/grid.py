@@ -24,10 +24,11 @@ from pymc_glvm.spec.data import Data, Respondents
 
 MAX_NODES = 400_000
 _TABLE_CELLS = 8_000_000
+_FINEST = 30
 _LEAST_PAIRS = 500_000
 """Of a respondent and a node, in a part."""
-_FINEST = 30
-_MOST_SHARPENED = 20_000
+_MOST_SHARPENED = 1_000_000
+"""Likewise, in all."""
 
 
 def _split(problem: Problem, subgrids: Subgrids, data: Data) -> list[Distinct]:
@@ -69,12 +70,9 @@ class Grid(Quadrature):
         return Grid(self.problem, data, self.lattice)
 
     def sharpened(self) -> "Grid":
-        """The error ripples with the period of the spacing, so differentiating magnifies it. Among
-        many rows it averages out, and categorical items have little of it: there a finer grid would
-        change the standard errors by some 0.01%. Groups that lie far apart can make that 5%."""
-        n_rows = len(self.data)
-        is_tame = self.lattice.is_stretched and not self.problem.structure.mean_terms
-        if n_rows > _MOST_SHARPENED or (is_tame and n_rows * self.n_nodes > 2 * _LEAST_PAIRS):
+        """The error ripples with the period of the spacing, so differentiating magnifies it. The
+        models that a stretched grid suits have little of it, and a large one is left as it is."""
+        if self.lattice.is_stretched and len(self.data) * self.n_nodes > _MOST_SHARPENED:
             return self
         finer = self.lattice.improved(1.2, 1.0)
         return Grid(self.problem, self.data, finer, self) if finer.size() < MAX_NODES else self

@@ -37,7 +37,8 @@ class Lattice:
     covariance: Floats
     is_stretched: bool = False
     """Whether the spacing grows towards the rim, where it is then 2.6 times as wide. That suits
-    categorical items, which say little about the few who lie far out."""
+    categorical items, which say little about the few who lie far out. In a model with groups,
+    a whole group might."""
 
     @classmethod
     def for_posteriors(cls, problem: Problem, data: Respondents, values: Floats) -> "Lattice":
@@ -54,7 +55,7 @@ class Lattice:
             math.sqrt(chdtri(len(centre), 2e-4 / max(data.totals.weight, 100))), farthest + 1.5
         )
         is_stretched = structure.is_categorical and not (
-            structure.shape_factors or structure.curved_factors
+            structure.shape_factors or structure.curved_factors or structure.mean_terms
         )
         spacing = np.minimum(1.25 / np.sqrt(precision), 0.6)
         return cls(spacing, radius, centre, covariance, is_stretched)

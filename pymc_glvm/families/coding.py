@@ -119,7 +119,7 @@ def n_distinct(column: pd.Series) -> int:
 def n_present(column: pd.Series) -> int:
     if (values := _plain_numbers(column)) is None:
         return int(column.count())
-    return int(np.count_nonzero(values == values))
+    return int(np.count_nonzero(values == values)) if values.dtype.kind == "f" else len(values)
 
 
 def _missing_value_code(distinct: Floats, counts: np.ndarray) -> float | None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
+from pymc_glvm.kernels.triangles import cholesky
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import Laplace, laplace
 
@@ -134,11 +135,10 @@ class _Search:
             drops = peaks - self.conditional.logp(points, self.everyone)
             rows = np.flatnonzero(is_open & (drops < _SHOULDER_DROP))
             widths = np.maximum(1.5 * sds, 1.3 * np.sqrt(sds * self.prior_sds[k]))
-            wider = precisions[rows]
-            wider[:, k, k] -= (sds**-2 - widths**-2)[rows]
-            self._offer(
-                rows, Laplace(points[:, rows], np.linalg.cholesky(wider).transpose(1, 2, 0))
-            )
+            wider = precisions.transpose(1, 2, 0).take(rows, axis=2)
+            wider[k, k] -= (sds**-2 - widths**-2)[rows]
+            cholesky(wider, 1e-12, len(rows))  # At an edge, rounding can leave it indefinite.
+            self._offer(rows, Laplace(points[:, rows], wider * np.tri(len(modes))[:, :, None]))
 
 
 def log_densities(pair: tuple[Laplace, Laplace], z: Floats) -> Floats:
