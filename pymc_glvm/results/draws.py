@@ -6,17 +6,19 @@ from functools import partial
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.estimation.adaptive import AdaptivePart, power_of_two
+from pymc_glvm.estimation.adaptive import AdaptivePart, Importance, power_of_two
 from pymc_glvm.estimation.grid_part import GridPart, Subgrids
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.standard_nodes import least_to_shape
 from pymc_glvm.kernels.lanes import LANES
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.results.posteriors import cheaper_grid, importance_rule, resample
+from pymc_glvm.results.posteriors import affordable_nodes, cheaper_grid, resample
 from pymc_glvm.spec.data import Data
 
 _METROPOLIS_STEPS = 12
+_NODES_PER_DRAW = 64
+"""After the steps, a quarter as many leave no bias that 100,000 draws can show."""
 _SLICE_STEPS, _SLICE_WIDTH = 2, 2
 """The width counts spacings of the grid. A whole number of them covers every place equally."""
 _ROWS_IN_TOTAL = 100_000
@@ -43,7 +45,10 @@ def posterior_draws(
         shifts = (rng.random(q) + np.arange(len(parts))[:, None] / len(parts)) % 1 - 0.5
         draw = partial(_from_grid, grid.lattice, values, n)
         return np.concatenate(parts.map(draw, list(shifts), rng.spawn(len(parts))), axis=1)
-    parts = importance_rule(problem, data, values, rng, least).parts
+    n_nodes = affordable_nodes(problem, data, least)
+    if not problem.structure.curved_factors:
+        n_nodes = min(n_nodes, power_of_two(_NODES_PER_DRAW * n, least, 2048))
+    parts = Importance(problem, data, values, n_nodes, rng).parts
     found = parts.map(partial(_from_importance, values, n), rng.spawn(len(parts)))
     return np.concatenate(found, axis=1)
 

@@ -48,10 +48,10 @@ def affordable_nodes(problem: Problem, data: Data, least: int) -> int:
 
 
 def importance_rule(
-    problem: Problem, data: Data, values: Floats, rng: np.random.Generator, least: int = 64
+    problem: Problem, data: Data, values: Floats, rng: np.random.Generator
 ) -> Importance:
     """Unlike a grid's, its nodes can lie anywhere."""
-    return Importance(problem, data, values, affordable_nodes(problem, data, least), rng)
+    return Importance(problem, data, values, affordable_nodes(problem, data, 64), rng)
 
 
 def cheaper_grid(problem: Problem, data: Data, values: Floats, least: int = 64) -> Grid | None:
