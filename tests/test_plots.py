@@ -221,7 +221,7 @@ def test_fixed_labels_clear_the_ticks_and_stay_in_the_figure(mixed, name, option
                 box = label.get_window_extent()
                 assert label is title or not box.count_overlaps(ticks)
                 assert all(figure.bbox.contains(*corner) for corner in box.corners())
-        assert title.get_window_extent().y0 > ax.xaxis.get_tightbbox().y1
+        assert title.get_window_extent().y0 > (ax.xaxis.get_tightbbox() or ax.bbox).y1
 
 
 def test_many_panels_share_legends_only_where_categories_agree():
@@ -235,6 +235,60 @@ def test_many_panels_share_legends_only_where_categories_agree():
     figure = glvm.plot_conditional(fit, [name for name in names if name != "y4"])
     assert texts(figure.legends[0]) - {""} == {"0", "1", "2"}
     assert [ax.get_xlabel() for ax in figure.axes] == [""] * 5 + ["F1"] * 3
+
+
+@pytest.fixture(scope="module")
+def nine():
+    """Items with the same categories, but for the fifth's names."""
+    names = [f"y{i}" for i in range(9)]
+    data = glvm.Model(None, glvm.Bernoulli(names)).simulate({"mu[*, *]": 1}, 300, random_seed=1)
+    data["y4"] = data["y4"].map({0: "no", 1: "yes"})
+    others = glvm.Bernoulli([name for name in names if name != "y4"])
+    model = glvm.Model(data, others, glvm.Bernoulli("y4", categories=["no", "yes"]))
+    return names, model.fit(progressbar=False)
+
+
+def test_a_panel_without_numbers_follows_the_one_that_has_them(nine):
+    axes = glvm.plot_marginal(nine[1], nine[0]).axes
+    assert [k for k, ax in enumerate(axes) if ax.get_xticklabels()] == [1, 4, 6, 7, 8]
+    assert all(ax.get_yticklabels() for ax in axes)
+    axes = glvm.plot_conditional(nine[1], nine[0]).axes
+    assert [k for k, ax in enumerate(axes) if ax.get_yticklabels()] == [0, 3, 6]
+    axes[1].set(xlim=(0, 1), ylim=(0, 0.5))
+    assert (axes[7].get_xlim(), axes[0].get_ylim()) == ((0, 1), (0, 0.5))
+
+
+def test_a_far_residual_widens_only_its_own_panel():
+    family, truth = glvm.Normal([f"y{i}" for i in range(9)]), {"mu[*, *]": 0.1, "sigma[*, *]": 0}
+    data = glvm.Model(None, family).simulate(truth, 200, random_seed=1)
+    data.loc[0, "y4"] = 30
+    axes = glvm.plot_residuals(held(data, family, truth=truth), random_seed=0).axes
+    assert [k for k, ax in enumerate(axes) if ax.get_ylim()[1] > 25] == [4]
+    assert all(ax.get_yticklabels() for ax in axes[3:6])
+
+
+@pytest.mark.parametrize("options", [{}, {"bbox_inches": "tight", "dpi": 60}])
+def test_saving_gives_the_image_of_matplotlibs_own_figure(nine, options):
+    images = []
+    for kind in ({}, {"FigureClass": plt.Figure}):
+        figure = glvm.plot_marginal(nine[1], figure_kwargs=kind)
+        figure.savefig(file := io.BytesIO(), format="raw", **options)
+        images.append(file.getvalue())
+    assert images[0] == images[1]
+
+
+def test_panels_are_laid_out_as_if_measured_twice_after_any_change(nine):
+    places = []
+    for is_settled in (True, False):
+        figure = glvm.plot_marginal(nine[1])
+        for ax in figure.axes:
+            ax.is_settled = is_settled
+        figure.canvas.draw()
+        figure.set_size_inches(7, 9)
+        figure.axes[0].set_title("two\nlines", fontsize=30)
+        figure.canvas.draw()
+        places.append([ax.bbox.get_points() for ax in figure.axes])
+    np.testing.assert_allclose(*places, atol=1)
 
 
 def test_residuals_sample_those_who_answered_and_say_so(normal, monkeypatch):
@@ -282,9 +336,9 @@ def test_plots_refuse_what_is_not_a_fit(normal, name):
             getattr(glvm, name)(wrong, *[[1]] * (name == "plot_scores"))
 
 
-@pytest.mark.parametrize("plot", [glvm.plot_loadings, glvm.plot_paths])
+@pytest.mark.parametrize("plot", [glvm.plot_loadings, glvm.plot_paths, glvm.plot_residuals])
 def test_a_figure_survives_pickling(plot):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 4))).add_prefix("y")
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 8))).add_prefix("y")
     frame += np.random.default_rng(1).normal(size=(100, 1))
     figure = plot(glvm.Model(frame, glvm.Normal()).fit(progressbar=False))
     images = io.BytesIO(), io.BytesIO()

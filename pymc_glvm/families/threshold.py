@@ -131,7 +131,8 @@ class ThresholdFamily(Family):
         return _count_below(self._standard_cuts(*inputs), self.noise.quantile(p) - 1e-12) + 0 * p
 
     def _log_tails(self, y: Floats, *inputs: Any) -> Tails:
-        x = cut_above(y, self._standard_cuts(*inputs), np.inf)
+        mu, sigma, cuts = self.response(*inputs)
+        x = (cut_above(y, np.asarray(cuts), np.inf) - mu) * np.exp(-sigma)
         return self.noise.numpy_log_cdf(x), self.noise.numpy_log_cdf(-x)
 
     def _moments(self, *inputs: Any) -> tuple[Any, Any, Any]:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pymc_glvm.errors import ModelError
-from pymc_glvm.plots.layout import CROWD, settle
+from pymc_glvm.plots.layout import CROWD, Panel, Sheet, settle
 from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import find_items
 from pymc_glvm.results.fit import Fit
@@ -60,7 +60,8 @@ def text(name: object, width: int = 28, lines: int = 1) -> str:
 
 
 def new_figure(size: tuple[float, float], options: Options) -> Figure:
-    return plt.figure(**{"figsize": size, "layout": "constrained", **(options or {})})
+    defaults: dict[str, Any] = {"figsize": size, "layout": "constrained", "FigureClass": Sheet}
+    return plt.figure(**defaults | (options or {}))
 
 
 def tidy(ax: Axes) -> Axes:
@@ -76,7 +77,7 @@ def panels(titles: Sequence[object], options: Options) -> tuple[Figure, list[Axe
     size = (5.5, 4.0) if n == 1 else (3.0 * columns + 0.5, 2.4 * rows + 0.8)
     figure = new_figure(size, options)
     grid = figure.add_gridspec(rows, columns)
-    axes = [tidy(figure.add_subplot(grid[k])) for k in range(n)]
+    axes = [tidy(figure.add_subplot(grid[k], axes_class=Panel)) for k in range(n)]
     for ax, title in zip(axes, titles, strict=True):
         ax.set_title(text(title, 50 if n == 1 else 27, 2), fontsize="medium")
     return figure, axes

@@ -25,7 +25,7 @@ from pymc_glvm.plots.canvas import (
     text,
     tidy,
 )
-from pymc_glvm.plots.layout import CROWD
+from pymc_glvm.plots.layout import CROWD, Panel
 from pymc_glvm.results.answers import Answers, find_items
 from pymc_glvm.results.predictions import find_factor, item_information, read_points
 from pymc_glvm.spec.predictors import FactorDistribution
@@ -221,7 +221,7 @@ def plot_information(
     factors = used if factor is None else [find_factor(structure, factor)]
     sweep = Sweep(fit, chosen, at, span)
     figure = new_figure((11, 0.8 + 2.6 * len(factors)), figure_kwargs)
-    axes = figure.subplots(len(factors), 2, squeeze=False)
+    axes = figure.subplots(len(factors), 2, squeeze=False, subplot_kw={"axes_class": Panel})
     for k, (left, right) in zip(factors, axes, strict=True):
         z, x = sweep.along(k)
         own = [i for i in chosen if k in structure.items[i].factors]

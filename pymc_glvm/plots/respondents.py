@@ -24,6 +24,7 @@ from pymc_glvm.plots.canvas import (
     plot,
     text,
 )
+from pymc_glvm.plots.layout import CROWD
 from pymc_glvm.results.posteriors import respondents
 from pymc_glvm.results.predictions import find_factor
 from pymc_glvm.results.reference import check_generator, representatives
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_ANSWERS = 2_000, 50_000, 500_000
 _MOST_BOXES = 12
+_BEYOND = 1.1
+"""The band's ends lie less far than this from the line, given 20 answers or more."""
 
 
 @plot
@@ -78,6 +81,10 @@ def plot_residuals(
             low, high = ndtri(betaincinv(knots + 1, n - knots, [[0.025], [0.975]]))
             band = ax.fill_between(expected[knots], low, high, color=GREY, alpha=0.25, linewidth=0)
         ax.set(xlabel="Normal quantile", ylabel="Residual")
+    if len(axes) >= CROWD:  # One scale, except where residuals reach beyond it.
+        x = max(np.abs(ax.dataLim.intervalx).max() for ax in axes.values())
+        for ax in axes.values():
+            ax.update_datalim([(-x, -x - _BEYOND), (x, x + _BEYOND)])
     if not is_survey:
         legend(figure, [(band, "pointwise 95% band")])
     return figure

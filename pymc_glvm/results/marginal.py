@@ -1,5 +1,6 @@
 """An item's distribution in the population, with the factors integrated out."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,26 +15,33 @@ if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
 
 
-def marginal_cdf(fit: "Fit", i: int, y: Floats) -> Floats:
-    """P(Y <= y) for encoded answers, averaged over the covariates of those who answered."""
+@lru_cache(maxsize=4)
+def _points(n_factors: int, n: int) -> tuple[Floats, Floats]:
+    """Quasi-random standard normal points, and a uniform number for each."""
     from scipy.stats import qmc
 
+    points = qmc.Sobol(n_factors + 1, rng=0).random(n) + 2.0**-31
+    return ndtri(points[:, :-1]), points[:, -1]
+
+
+def marginal_cdf(fit: "Fit", i: int, y: Floats) -> Floats:
+    """P(Y <= y) for encoded answers, averaged over the covariates of those who answered."""
     structure, data = fit.structure, fit.require_data("compute a marginal distribution")
     factors = FactorDistribution(structure)
     n = 1024 if len(y) > 16 else 8192
-    points = qmc.Sobol(structure.n_factors + 1, rng=0).random(n) + 2.0**-31
+    normals, uniforms = _points(structure.n_factors, n)
     rows = np.zeros(n, int)
     if structure.covariates or structure.groups:
         # With the rows in order of location, the last coordinate picks among them evenly too.
         means = factors.means(fit.values, data.x).T
         order = np.lexsort([item_inputs(structure, fit.values, i, means, data.x)[0], data.group])
         reached = np.cumsum((data.weights * ~np.isnan(data.y[i]))[order])
-        rows = order[np.searchsorted(reached, points[:, -1] * reached[-1])]
+        rows = order[np.searchsorted(reached, uniforms * reached[-1])]
     roots, x = (
         np.linalg.cholesky(factors.covariances(fit.values))[data.group[rows]],
         data.x[:, rows],
     )
-    z = factors.means(fit.values, x).T + np.einsum("njk,nk->nj", roots, ndtri(points[:, :-1]))
+    z = factors.means(fit.values, x).T + np.einsum("njk,nk->nj", roots, normals)
     answers = Answers(structure, fit.values, i, z, x)
 
     def cdfs(*inputs: Floats) -> Floats:
