@@ -43,6 +43,28 @@ def test_categorical_residuals_agree_with_the_log_scale(link, reach):
         np.testing.assert_allclose(found, expected, 1e-11, 1e-11)
 
 
+@pytest.mark.parametrize("largest_rate", [1, 30, 2000])
+def test_poisson_residuals_agree_with_scipy(largest_rate):
+    rng = np.random.default_rng(largest_rate)
+    rate = largest_rate * np.exp(-rng.exponential(2, 6000))
+    y = 1.0 * rng.poisson(rate * np.repeat([1, 0.7, 1.5], 2000)) + (rng.random(6000) < 0.1)
+    share = rng.random(6000)
+    share[::10], share[1::10] = 1e-9 * share[::10], 1 - 1e-9 * share[1::10]
+    counts = stats.poisson(rate)
+    below = counts.cdf(y - 1) + (1 - share) * counts.pmf(y)
+    above = counts.sf(y) + share * counts.pmf(y)
+    expected = np.where(below < above, stats.norm.ppf(below), stats.norm.isf(above))
+    found = normal_scores(glvm.Poisson(), y, [np.log(rate)], share)
+    np.testing.assert_allclose(found, expected, 1e-11, 1e-11)
+
+
+def test_poisson_residuals_never_saturate():
+    y, mu, share = np.array([0.0, 400, 3, 1]), np.array([8.0, -5, 30, -800]), np.full(4, 0.3)
+    expected = Position(glvm.Poisson(), y, [mu]).normal_score(share)
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(normal_scores(glvm.Poisson(), y, [mu], share), expected)
+
+
 def test_draws_from_a_grid_follow_each_posterior_and_never_tie():
     patterns = np.array([[1.0] * 12, [0.0] * 12, [0.0, 1.0] * 3 + [np.nan] * 6, [np.nan] * 12])
     data = pd.DataFrame(np.tile(patterns, (15_000, 1)), columns=ITEMS)
