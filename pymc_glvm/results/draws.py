@@ -17,8 +17,8 @@ from pymc_glvm.results.posteriors import affordable_nodes, cheaper_grid, resampl
 from pymc_glvm.spec.data import Data
 
 _METROPOLIS_STEPS = 12
-_NODES_PER_DRAW = 64
-"""After the steps, a quarter as many leave no bias that 100,000 draws can show."""
+_NODES_PER_DRAW = 32
+"""After the steps, half as many leave no bias that 100,000 draws can show."""
 _SLICE_STEPS, _SLICE_WIDTH = 2, 2
 """The width counts spacings of the grid. A whole number of them covers every place equally."""
 _ROWS_IN_TOTAL = 100_000

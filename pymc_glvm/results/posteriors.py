@@ -61,7 +61,7 @@ def cheaper_grid(problem: Problem, data: Data, values: Floats, least: int = 64) 
         return None
     lattice = Lattice.for_posteriors(problem, data, values)
     # Rough nanoseconds. Covariates may give every respondent tables of their own.
-    cost = 4 * lattice.size() * len(data)
+    cost = 12 * lattice.size() * len(data)
     cost += 3 * lattice_cost(problem, data, lattice) if structure.covariates else 0
     if cost > (n_nodes + _OTHER_SWEEPS) * sampling_cost(problem, data):
         return None
