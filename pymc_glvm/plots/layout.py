@@ -84,11 +84,12 @@ def settle(axes: Sequence[Axes]) -> None:
     if len({ax.get_xlabel() for ax in axes}) == 1:
         for column in range(grid.ncols):
             _along_edge([ax.xaxis for ax in axes[column :: grid.ncols]][::-1])
-        if engine := _constrained(axes[0].figure):  # Or a title would label the tick above it.
-            engine.set(hspace=max(engine.get()["hspace"], 0.07))
     for row in batched(axes, grid.ncols):
         if len({ax.get_ylabel() for ax in row}) == 1:
             _along_edge([ax.yaxis for ax in row])
+    if engine := _constrained(axes[0].figure):  # No numbers may be left to part the panels.
+        gaps = engine.get()
+        engine.set(hspace=max(gaps["hspace"], 0.06), wspace=max(gaps["wspace"], 0.06))
     for ax in axes:
         pin_label(ax.xaxis)
         pin_label(ax.yaxis)

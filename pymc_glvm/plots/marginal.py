@@ -61,7 +61,7 @@ def _places(fits: "dict[str, Fit]", i: int) -> "list[tuple[Fit, int]]":
     first = next(iter(fits.values()))
     item, found = first.structure.items[i], []
     for name, fit in fits.items():
-        (j,) = find_items(fit.structure, [item.column])
+        (j,) = [i] if fit is first else find_items(fit.structure, [item.column])
         if fit.structure.items[j].categories != item.categories:
             raise ModelError(
                 f"{name!r} gives item {item.name!r} other categories than the first fit does. "

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _SLICES = ndtr(np.linspace(-5.5, 5.5, 111))
 _SUBSLICES = 5
+_ROWS_AT_ONCE = 700
 _NUDGE = 1e-4
 
 
@@ -103,16 +104,16 @@ def item_information(
     item, found = structure.items[i], np.zeros(len(z))
     if k not in item.factors:
         return found
-    nudge = _NUDGE * np.eye(structure.n_factors)[k]
-    for rows in np.array_split(np.arange(len(z)), 1 + len(z) // 2000):
-        here, up, down = (
-            Answers(structure, values, i, z[rows] + d, x[:, rows]) for d in (0, nudge, -nudge)
-        )
-        edges = here.leading(range(len(item.categories))) if item.categories else _slice_edges(here)
-        shares, above, below = (
-            np.diff(np.exp(item.family.log_cdf(edges, *a.inputs)), axis=0, prepend=0, append=1)
-            for a in (here, up, down)
-        )
+    nudges = np.outer([0, _NUDGE, -_NUDGE], np.eye(structure.n_factors)[k])[:, None]
+    for first in range(0, len(z), _ROWS_AT_ONCE):
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        nudged = Answers(structure, values, i, z[rows] + nudges, x[:, rows])
+        if item.categories:
+            edges = nudged.leading(range(len(item.categories)))
+        else:
+            edges = _slice_edges(Answers(structure, values, i, z[rows], x[:, rows]))[:, None]
+        cdfs = np.exp(item.family.log_cdf(edges, *nudged.inputs))
+        shares, above, below = np.diff(cdfs, axis=0, prepend=0, append=1).swapaxes(0, 1)
         slopes = (above - below) / (2 * _NUDGE)
         found[rows] = (slopes**2 / np.where(shares > 1e-13, shares, np.inf)).sum(axis=0)
     return found
