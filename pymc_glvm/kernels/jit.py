@@ -58,5 +58,8 @@ inlined = _decorator(fastmath=_REORDER, _nrt=False, no_cpython_wrapper=True, inl
 """The same, for one whose many arguments would take longer to pass than its work takes. Numba
 inlines it, so it is not first compiled alone."""
 
+shared = _decorator(fastmath=_REORDER, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+"""Such a helper of several kernels. LLVM inlines it, so Numba compiles it only once."""
+
 kernel = _decorator(fastmath=_REORDER, _nrt=False, nogil=True, cache=True)
 """An entry point that writes into arrays that it is given."""

@@ -89,7 +89,7 @@ def _evaluate(
     for k in range(n_factors):
         add_product(out.logp, 0.5, out.slope[k], z[k], size)
         add_product(out.logp, -0.5, out.slope[k], means[k], size)
-    over_points(layout, target.coef, target.y, target.x, z, rows, norm, np.True_, out, space)
+    over_points(layout, target.coef, target.y, target.x, z, rows, norm, None, out, space)
     solve_lower(scratch.root, out.slope, size)
 
     # Beside a steep wall a full gradient step overshoots every time, and the chain sticks.

@@ -16,9 +16,9 @@ from numba.extending import intrinsic
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.answers import list_items, load_answers
 from pymc_glvm.kernels.densities import OUTPUT, TILE
-from pymc_glvm.kernels.jit import inlined, inner, kernel
+from pymc_glvm.kernels.jit import inlined, inner, kernel, shared
 from pymc_glvm.kernels.lanes import LANES
-from pymc_glvm.kernels.layout import Bench, Layout, Outputs, Space
+from pymc_glvm.kernels.layout import Bench, Layout, Listing, Outputs, Space
 from pymc_glvm.kernels.special import select
 from pymc_glvm.kernels.vectors import (
     add_at,
@@ -89,10 +89,10 @@ def load_inputs(item: Any, slots: Any, coef: Floats, size: int, bench: Bench) ->
     return present
 
 
-@inner
+@inlined
 def _second(n_active: int, a: int, b: int) -> int:
     """The row of the work array with the second derivative in inputs a and b."""
-    high, low = max(a, b), min(a, b)
+    high, low = (a, b) if a > b else (b, a)
     return OUTPUT + 1 + n_active + high * (high + 1) // 2 + low
 
 
@@ -126,7 +126,7 @@ def _add_factor_derivatives(
                     add_at(target, places, scale, spare, basis[other.row], size)
 
 
-@inlined
+@shared
 def add_sums(
     item: Any,
     slots: Any,
@@ -146,12 +146,12 @@ def add_sums(
             multiply(weighted, weights, basis[one.row], size)
             for t in range(first, s + 1):
                 other = slots[t]
-                if one.row == other.row or max(one.row, other.row) >= 0:  # No answer has two.
+                if one.row == other.row or one.row >= 0 or other.row >= 0:  # No answer has two.
                     second = work[_second(item.n_active, one.input, other.input)]
                     hessian[s, t - first] += dot(weighted, second, basis[other.row], size)
 
 
-@inlined
+@shared
 def evaluate(item: Any, slots: Any, coef: Floats, size: int, order: int, bench: Bench) -> bool:
     """Write the log-density of the loaded answers, and its derivatives, unless all are missing."""
     present = load_inputs(item, slots, coef, size, bench)
@@ -178,14 +178,15 @@ def over_points(
     z: Floats,
     rows: Ints,
     weights: Floats,
-    is_listed: bool,
+    to_list: Listing | None,
     out: Outputs,
     space: Space,
 ) -> None:
     """Add the items' log-densities, and whatever else `out` asks for, at the points (rows, z).
 
     `z` is factors by points. `weights` is only read for sums, and points must have a finite
-    density for those. A caller with one tile may have listed its items already.
+    density for those. `to_list` is the space's listing, or None if the cells are dense or a
+    caller's one tile is listed already. The code for listing is then not compiled.
     """
     logp, slope, curvature, gradient, hessian, scores, totals = out
     order = (
@@ -204,8 +205,8 @@ def over_points(
     work, basis, spare = bench
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
-        if not is_listed:
-            list_items(y, tile, listing)
+        if to_list is not None:
+            list_items(y, tile, to_list)
         load_basis(layout, x, z, tile, start, tile_basis)
         for k in range(listing.n_items[0]):
             i, size, places = load_answers(layout, y, k, tile, space)

@@ -75,7 +75,7 @@ def sparse_moments(
         tile, own, size = rows[start:stop], weights[start:stop], stop - start
         for k in range(len(z)):
             copy(scratch.z[k], z[k, start:], size)
-        over_points(layout, coef, y, x, scratch.z, tile, own, np.False_, scratch.out, space)
+        over_points(layout, coef, y, x, scratch.z, tile, own, space.listing, scratch.out, space)
         for i in space.listing.items[: space.listing.n_items[0]]:
             for slot in layout.slots[layout.items[i].slots[0] : layout.items[i].slots[1]]:
                 count = _touch(slot.free, count, scratch)

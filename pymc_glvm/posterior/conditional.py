@@ -6,12 +6,27 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.chains import Target
-from pymc_glvm.kernels.layout import Outputs, Space
+from pymc_glvm.kernels.layout import Layout, Outputs, Space
 from pymc_glvm.kernels.points import over_points
 from pymc_glvm.posterior.compiled import CompiledModel
 from pymc_glvm.spec.data import Data
 
 _NO_WEIGHTS = np.empty(0)
+
+
+def add_items(
+    layout: Layout,
+    coef: Floats,
+    data: Data,
+    z: Floats,
+    rows: Ints,
+    weights: Floats,
+    out: Outputs,
+    space: Space,
+) -> None:
+    y, z = data.y.flat, np.ascontiguousarray(z)
+    to_list = space.listing if y.pointers.size else None
+    over_points(layout, coef, y, data.x, z, rows, weights, to_list, out, space)
 
 
 class Conditional:
@@ -45,11 +60,7 @@ class Conditional:
 
     def add_items(self, z: Floats, rows: Ints, out: Outputs, weights: Floats = _NO_WEIGHTS) -> None:
         """Add the items' share of whatever `out` asks for."""
-        layout, data = self.model.layout, self.data
-        z = np.ascontiguousarray(z)
-        over_points(
-            layout, self.coef, data.y.flat, data.x, z, rows, weights, False, out, self.space
-        )
+        add_items(self.model.layout, self.coef, self.data, z, rows, weights, out, self.space)
 
     def deviations(self, z: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The factors less their prior mean, and that times the prior precision."""

@@ -7,8 +7,7 @@ from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.graph.priors import Priors
 from pymc_glvm.kernels.layout import Outputs, Space
-from pymc_glvm.kernels.points import over_points
-from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.posterior.conditional import Conditional, add_items
 from pymc_glvm.spec.data import Data
 from pymc_glvm.steps.blocks import Blocks
 
@@ -57,8 +56,7 @@ class ItemMetropolis:
         problem, data, blocks = self.problem, self.data, self.blocks
         values, layout = problem.table.expand(theta), problem.layout
         out = Outputs(gradient=np.zeros(len(layout.slots)), totals=np.zeros(len(data.y)))
-        coef, y = problem.coef(values), data.y.flat
-        over_points(layout, coef, y, data.x, z, self._rows, data.weights, False, out, self._space)
+        add_items(layout, problem.coef(values), data, z, self._rows, data.weights, out, self._space)
         score = (blocks.gather(theta) - self._loc) / self._scale
         logp = np.bincount(blocks.of_item, out.totals) - 0.5 * (score * score).sum(axis=1)
         lower, upper = problem.structure.cut_pairs
