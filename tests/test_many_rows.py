@@ -86,6 +86,22 @@ def test_draws_from_a_grid_follow_each_posterior_and_never_tie():
         assert abs(np.corrcoef(u.T)[0, 1]) < 4 / np.sqrt(len(u))
 
 
+@pytest.mark.parametrize("kind", [glvm.Bernoulli, glvm.Poisson])
+def test_residuals_on_a_grids_nodes_are_independent_and_standard_normal(kind):
+    family, n = kind(ITEMS), 60_000
+    truth = TRUTH | ({"mu[*, F1]": 0.6} if kind is glvm.Poisson else {})
+    data = glvm.Model(None, family).simulate(truth, n, random_seed=1)
+    fit = held(data.head(200), family, truth=truth)
+    assert takes_a_grid(fit, data)
+    found = fit.residuals(data, 1).to_numpy()
+    assert stats.kstest(found.ravel(), "norm").pvalue > 1e-3
+    # Error in the factors would show in each respondent's sum, and shared error in the total.
+    sums = found.sum(axis=1) / np.sqrt(len(ITEMS))
+    assert stats.kstest(sums, "norm").pvalue > 1e-3
+    assert abs(sums.var() - 1) < 4 * np.sqrt(2 / n)
+    assert abs(sums.mean()) < 4 / np.sqrt(n)
+
+
 def test_scores_of_many_distinct_rows_match_a_plain_integral():
     items = [f"y{i}" for i in range(24)]
     family, truth = glvm.Bernoulli(items), {"mu[*, F1]": 0.8, "mu[*, Intercept]": 0.2}

@@ -26,12 +26,18 @@ _MOST_SHRINKS, _POINTS = 100, 16_384
 
 
 def posterior_draws(
-    problem: Problem, data: Data, values: Floats, n: int, rng: np.random.Generator
+    problem: Problem,
+    data: Data,
+    values: Floats,
+    n: int,
+    rng: np.random.Generator,
+    may_tie: bool = False,
 ) -> Floats:
     """Draws by respondents by factors.
 
     Resampling nodes finds every mode. Steps that leave the exact posterior as it is then separate
     draws that picked the same node, and wear down the bias that a finite number of nodes leaves.
+    An accurate grid leaves none, so if respondents `may_tie` they stay on its nodes.
     """
     q = problem.structure.n_factors
     if not len(data):
@@ -43,7 +49,7 @@ def posterior_draws(
     if (grid := cheaper_grid(problem, evenly, values, least)) is not None:
         parts = grid.parts
         shifts = (rng.random(q) + np.arange(len(parts))[:, None] / len(parts)) % 1 - 0.5
-        draw = partial(_from_grid, grid.lattice, values, n)
+        draw = partial(_from_grid, grid.lattice, values, n, may_tie)
         return np.concatenate(parts.map(draw, list(shifts), rng.spawn(len(parts))), axis=1)
     n_nodes = affordable_nodes(problem, data, least)
     if not problem.structure.curved_factors:
@@ -76,6 +82,7 @@ def _from_grid(
     lattice: Lattice,
     values: Floats,
     n: int,
+    may_tie: bool,
     part: GridPart,
     shift: Floats,
     rng: np.random.Generator,
@@ -91,7 +98,7 @@ def _from_grid(
     for span, _, weights in part.posteriors(conditional):
         pick_nodes(weights, rng.random((len(span), n)), scratch, picks[span.start : span.stop])
     z, rows = part.full_nodes.take(picks.ravel(), axis=1), np.arange(len(picks)).repeat(n)
-    for first in range(0, len(rows), _POINTS):
+    for first in range(0, 0 if may_tie else len(rows), _POINTS):
         own, who = z[:, first : first + _POINTS], rows[first : first + _POINTS]
         logp = conditional.logp(own, who)
         for _ in range(_SLICE_STEPS):

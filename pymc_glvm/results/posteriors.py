@@ -57,12 +57,14 @@ def importance_rule(
 def cheaper_grid(problem: Problem, data: Data, values: Floats, least: int = 64) -> Grid | None:
     """An accurate grid, where the rows are so many that `importance_rule` is coarse and slow."""
     structure, n_nodes = problem.structure, affordable_nodes(problem, data, least)
-    if not structure.is_categorical or n_nodes > max(least, 64):
+    is_discrete = all(item.family.support.discrete for item in structure.forms.examples)
+    if not is_discrete or n_nodes > max(least, 64):
         return None
     lattice = Lattice.for_posteriors(problem, data, values)
-    # Rough nanoseconds. Covariates may give every respondent tables of their own.
+    # Rough nanoseconds. Covariates and large counts may give everyone tables of their own.
     cost = 12 * lattice.size() * len(data)
-    cost += 3 * lattice_cost(problem, data, lattice) if structure.covariates else 0
+    if structure.covariates or not structure.is_categorical:
+        cost += 3 * lattice_cost(problem, data, lattice)
     if cost > (n_nodes + _OTHER_SWEEPS) * sampling_cost(problem, data):
         return None
     grid, error = refine(Grid(problem, data, lattice), values)

@@ -120,7 +120,9 @@ def residuals(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Data
 def residual_table(fit: "Fit", data: Data, chosen: list[int], rng: np.random.Generator) -> Floats:
     """The chosen items by respondents."""
     with serial_blas(), progress("Residuals", delay=2):
-        (z,) = posterior_draws(Problem(fit.structure), data, fit.values, 1, rng)
+        # Residuals are standard normal given any factors, so respondents who share them stay
+        # independent.
+        (z,) = posterior_draws(Problem(fit.structure), data, fit.values, 1, rng, may_tie=True)
         table, z = np.empty((len(chosen), len(data))), np.asfortranarray(z)
 
         def fill(i: int, row: Floats, stream: np.random.Generator) -> None:
