@@ -13,10 +13,10 @@ from scipy.special import erfinv
 from pymc_glvm.arrays import Floats
 from pymc_glvm.kernels.jit import kernel, scalar
 from pymc_glvm.kernels.special import (
-    _interpolant,
     erfcx_of_abs,
     exp,
     gammaln,
+    interpolant,
     log,
     lower_quantile,
     select,
@@ -31,7 +31,7 @@ _LARGEST_COUNT = 500.0
 _SIDE_BY_SIDE = 64
 """So many cells' series run until the last has converged."""
 
-_central_ratio = _interpolant(
+_central_ratio = interpolant(
     lambda w: erfinv(u := np.sqrt(-np.expm1(-w))) / (u * _ROOT_HALF), 0, _CENTRAL, 21
 )
 

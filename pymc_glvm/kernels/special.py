@@ -36,7 +36,7 @@ _bits = _primitive(_I(_F), lambda b, result, x: b.bitcast(x, result))
 _from_bits = _primitive(_F(_I), lambda b, result, x: b.bitcast(x, result))
 
 
-def _interpolant(function: Callable[..., Any], low: float, high: float, degree: int) -> Any:
+def interpolant(function: Callable[..., Any], low: float, high: float, degree: int) -> Any:
     """A Numba function for the Chebyshev interpolant of `function` on [low, high]."""
     series = Chebyshev.interpolate(function, degree, (low, high))
     offset, slope = series.mapparms()
@@ -83,10 +83,10 @@ def _erfcx_on_unit_interval(t: Any) -> Any:
     return (1 + 2 * x) * special.erfcx(x)
 
 
-_exprel = _interpolant(special.exprel, -0.35, 0.35, 11)
-_atanh_ratio = _interpolant(lambda s: np.arctanh(np.sqrt(s)) / np.sqrt(s), 0, 1 / 9, 9)
-_erfcx_scaled = _interpolant(_erfcx_on_unit_interval, 0, 1, 21)
-_quantile_ratio = _interpolant(lambda v: special.ndtri_exp(-0.5 * v**-4) * v * v, 0.03, 0.93, 23)
+_exprel = interpolant(special.exprel, -0.35, 0.35, 11)
+_atanh_ratio = interpolant(lambda s: np.arctanh(np.sqrt(s)) / np.sqrt(s), 0, 1 / 9, 9)
+_erfcx_scaled = interpolant(_erfcx_on_unit_interval, 0, 1, 21)
+_quantile_ratio = interpolant(lambda v: special.ndtri_exp(-0.5 * v**-4) * v * v, 0.03, 0.93, 23)
 
 ROUNDER = 1.5 * 2.0**52  # Adding it leaves a number's nearest integer in the low bits.
 _LN2 = math.log(2)
