@@ -6,6 +6,7 @@ from operator import attrgetter
 import numpy as np
 import pandas as pd
 import pytest
+from known import held
 from oracles import binary_items, binary_loglik, normal_items, normal_loglik, normal_moments
 from scipy import stats
 from scipy.optimize import approx_fprime
@@ -16,7 +17,10 @@ from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.information import information
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.estimation.quadrature import Climb
 from pymc_glvm.estimation.start import starting_values
+from pymc_glvm.estimation.triangle import flat_directions
+from pymc_glvm.progress import silent
 
 NAMES = "abcd"
 
@@ -188,3 +192,65 @@ def test_groups_far_apart_have_the_standard_errors_of_a_fine_even_grid():
     observed = information(Grid(problem, data, lattice.improved(1.8, 1)), values).observed
     se = np.sqrt(np.diag(np.linalg.inv(observed)))
     assert fit.summary()["se"].to_numpy() == pytest.approx(se, rel=1e-3)
+
+
+def straight_liners():
+    """Two exploratory factors, and a few who give the top answer even to the reversed items."""
+    rng = np.random.default_rng(0)
+    response = rng.normal(size=(1000, 2)) @ np.repeat(np.eye(2), 20, axis=1)
+    answers = np.digitize(0.6 * response + rng.logistic(size=response.shape), [-4, -1, 1, 4])
+    answers[1:4] = 4
+    return glvm.Model(pd.DataFrame(answers).add_prefix("y"), glvm.Ordinal(), factors=2)
+
+
+def test_a_rim_that_cuts_posteriors_off_is_widened_and_no_more():
+    model = straight_liners()
+    problem, values = Problem(model.structure), model.fit().values
+    lattice = replace(Lattice.for_posteriors(problem, model.data, values), radius=6.0)
+    error, finer = Grid(problem, model.data, lattice).check(values)
+    assert error > 0.1
+    assert finer.lattice.radius > lattice.radius
+    assert (finer.lattice.spacing == lattice.spacing).all()
+
+
+def test_a_climb_does_not_chase_the_grids_error_along_rotations():
+    model = straight_liners()
+    problem, start = Problem(model.structure), starting_values(model.structure, model.data)
+    lattice = Lattice.for_posteriors(problem, model.data, start.values).improved(0.5, 0)
+    climb = Climb(Grid(problem, model.data, lattice), start.values, 1000, silent)
+    climb.em()
+    before = climb.point
+    assert climb.bfgs()
+    assert len(climb.history) < 20
+    (turn,) = flat_directions(model.structure, problem.table, before.values).T
+    assert abs(turn @ (climb.point.theta - before.theta) / (turn @ turn)) < 0.002
+
+
+@pytest.mark.parametrize("limit", [2000, 20_000])
+def test_tables_past_their_limit_lose_bundles_and_keep_their_rows(monkeypatch, limit):
+    model = glvm.Model(binary_items(900, np.ones((20, 2))), glvm.Bernoulli(), factors=2)
+    problem, values = Problem(model.structure), starting_values(model.structure, model.data).values
+    lattice = Lattice.for_posteriors(problem, model.data, values)
+    whole = Grid(problem, model.data, lattice)
+    monkeypatch.setattr("pymc_glvm.estimation.grid._TABLE_CELLS", limit)
+    small = Grid(problem, model.data, lattice)
+    assert len(small.parts) == len(whole.parts)
+    assert len(small.parts.items[0].distinct.bundles) < len(whole.parts.items[0].distinct.bundles)
+    assert small.sums(values).gradient == pytest.approx(whole.sums(values).gradient)
+
+
+def test_no_sampled_score_is_far_off():
+    """The factors are independent, so that a score is an integral over one of them."""
+    loadings, factors = simple_structure(4, 6)
+    frame, truth = binary_items(12_000, 1.8 * loadings), {"mu[*, Intercept]": 0.3, "corr[*, *]": 0}
+    truth |= {f"mu[{item}, {name}]": 1.8 for name, own in factors.items() for item in own}
+    scores = held(frame, glvm.Bernoulli(), truth=truth, factors=factors).scores()
+    z = np.linspace(-8, 8, 401)
+    for name, own in factors.items():
+        right = frame[own].sum(axis=1).to_numpy()[:, None]
+        weights = stats.binom.pmf(right, 6, stats.logistic.cdf(0.3 + 1.8 * z)) * stats.norm.pdf(z)
+        weights /= weights.sum(axis=1, keepdims=True)
+        mean = weights @ z
+        assert scores[name].to_numpy() == pytest.approx(mean, abs=0.02)
+        sd = np.sqrt(weights @ z**2 - mean**2)
+        assert scores[f"{name}_sd"].to_numpy() == pytest.approx(sd, abs=0.04)

@@ -1,6 +1,7 @@
 """Which rule, and which engine, does a job fastest. Costs are rough nanoseconds for one pass."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +20,6 @@ from pymc_glvm.spec.distinct import MOST_COLUMNS
 
 _PROBE_ROWS = 40
 _NEGLIGIBLE_COST = 1.5e7
-_QUADRATURE_PASSES = 25
 
 
 def _density_costs(problem: Problem) -> Floats:
@@ -83,13 +83,14 @@ def quadrature_rule(
 
 
 def affordable_lattice(
-    problem: Problem, data: Respondents, values: Floats, budget: float
+    problem: Problem, data: Respondents, values: Floats, budget: float, is_even: bool = False
 ) -> Lattice | None:
     """The lattice for `quadrature_rule`, if a pass of either rule fits the budget. With one factor
     nothing is cheaper."""
     if (q := problem.structure.n_factors) > MAX_QUADRATURE_FACTORS:
         return None
     lattice = Lattice.for_posteriors(problem, data, values)
+    lattice = replace(lattice, is_stretched=False) if is_even else lattice
     if q == 1 or lattice_cost(problem, data, lattice) < budget:
         return lattice
     return lattice if _adaptive_cost(problem, data, values, budget)[0] < budget else None
@@ -102,6 +103,11 @@ def sampling_cost(problem: Problem, data: Respondents) -> float:
 
 def monte_carlo_pass(problem: Problem, data: Respondents) -> float:
     """The cost of a pass at which quadrature reaches full accuracy as soon as Monte Carlo EM."""
-    sweeps = 600 + 10 * problem.table.n_free
-    # The constant stands for the curvature, the log-likelihood and the standard errors.
-    return (1e9 + 2 * sweeps * sampling_cost(problem, data)) / _QUADRATURE_PASSES
+    structure = problem.structure
+    # Both counts include the standard errors. Second modes make a sweep dearer and slower to mix,
+    # and from three factors on, checking and refining a rule take longer than the climb.
+    may_have_rivals = structure.shape_factors or structure.curved_factors
+    sweeps = (400 + problem.table.n_free) * (3 if may_have_rivals else 1)
+    passes = 8 if structure.n_factors <= 2 else 20
+    # Within a second, an exact result is worth the wait.
+    return (1e9 + sweeps * sampling_cost(problem, data)) / passes

@@ -7,10 +7,10 @@ import numpy as np
 from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation.adaptive import Importance, power_of_two
 from pymc_glvm.estimation.information import information
-from pymc_glvm.estimation.linalg import positive_inverse, relative_spectrum
+from pymc_glvm.estimation.linalg import relative_spectrum
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.triangle import flat_directions
+from pymc_glvm.estimation.turns import Turns
 from pymc_glvm.spec.data import Respondents
 
 _LAG = 3.0
@@ -45,12 +45,10 @@ class Curvature:
         values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()
         n_nodes = power_of_two(n_points / len(data), 16, 1024)
         rule = Importance(problem, data, values, n_nodes, rng, is_wide=True)
-        turns = flat_directions(problem.structure, problem.table, values)
         for attempt in range(2):
             found = information(rule, values)
             # Rotations are flat in both matrices. A penalty on turning holds the iterates aligned.
-            pulls = turns / found.expansion.units[:, None] ** 2
-            penalty = pulls @ positive_inverse(turns.T @ pulls, pulls.T)
+            penalty = Turns.at(problem, values, found.expansion.units).penalty
             shares, axes = relative_spectrum(
                 found.observed + penalty, found.expansion.information + penalty
             )

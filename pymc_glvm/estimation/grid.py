@@ -10,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.estimation.distinct import Distinct
+from pymc_glvm.estimation.distinct import MOST_BUNDLED, Distinct
 from pymc_glvm.estimation.grid_part import GridPart, Subgrids
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
@@ -36,10 +36,17 @@ def _split(problem: Problem, subgrids: Subgrids, data: Data) -> list[Distinct]:
     # Below some size, a second thread costs more than it saves.
     has_small_tables = problem.structure.is_categorical and not problem.structure.covariates
     worthwhile = _LEAST_PAIRS // subgrids.sizes[-1] // (1 if has_small_tables else 5)
-    least, most = max(min(len(data) // 2, 4000), worthwhile), 100_000
+    least, most, most_bundled = max(min(len(data) // 2, 4000), worthwhile), 100_000, MOST_BUNDLED
     while True:
-        parts = map_parts(partial(Distinct, problem), data.chunks(least, most))
-        excess = max(map(subgrids.cells, parts)) / _TABLE_CELLS
+        distinct = partial(Distinct, problem, most_bundled=most_bundled)
+        parts = map_parts(distinct, data.chunks(least, most))
+        if (cells := max(map(subgrids.cells, parts))) <= _TABLE_CELLS:
+            return parts
+        if any(len(part.bundles) for part in parts):
+            most_bundled //= 4
+            continue
+        # A categorical item's table is as large for one respondent as for all.
+        excess = cells / max(_TABLE_CELLS, 2 * subgrids.cells(distinct(data.take(slice(1)))))
         if excess <= 1 or (longest := max(len(part.data) for part in parts)) == 1:
             return parts
         most = int(longest / (1.5 * excess))
@@ -94,8 +101,10 @@ class Grid(Quadrature):
             return float(errors.sum()), None
         # The error falls at least exponentially in the number of nodes along an axis.
         excess = np.log10(np.clip(errors * (q + 1) / LOGLIK_TOLERANCE, 1e-9, 1e4))
+        if errors[-1] > errors[:-1].sum():
+            excess[:-1] = 0.0  # While the rim cuts posteriors off, any change of spacing shows.
         growth = np.where(excess > 0, 1.25 + 0.2 * excess, 1.0)
-        finer = lattice.improved(growth[:-1], 3 * (growth[-1] - 1))
+        finer = lattice.improved(growth[:-1] ** min(1, 2 / q), 3 * (growth[-1] - 1))
         # Far below the posteriors' own width, what is left is an edge in a density, which no
         # spacing cures.
         natural = Lattice.for_posteriors(self.problem, self.data, values).spacing

@@ -1,6 +1,5 @@
 """What follows from the estimates and is costly: computed on first use, and kept."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -32,12 +31,15 @@ def _accurate_rule(
 def posterior_rule(problem: Problem, data: Respondents, values: Floats, seed: int) -> Rule:
     """A rule that is accurate for each respondent: quadrature if that is affordable."""
     cost = choice.sampling_cost(problem, data)
-    budget = min(max(1e9, 32 * cost), max(1e7, 512 * cost))
-    if lattice := choice.affordable_lattice(problem, data, values, budget):
-        # Stretching is harmless to a sum, but its error all falls on the few who lie far out.
-        return _accurate_rule(problem, data, values, replace(lattice, is_stretched=False))
+    # For one pass. Checking the rule takes several more.
+    budget = min(max(2e8, 64 * cost), max(1e7, 512 * cost))
+    # Stretching is harmless to a sum, but its error all falls on the few who lie far out.
+    if lattice := choice.affordable_lattice(problem, data, values, budget, is_even=True):
+        return _accurate_rule(problem, data, values, lattice)
     n_nodes = power_of_two(1e9 / cost, 128, 2048)
-    return Importance(problem, data, values, n_nodes, np.random.default_rng(seed))
+    # A rare heavy node would throw a score far off. With many factors, the cure costs more.
+    is_wide = problem.structure.n_factors <= 10
+    return Importance(problem, data, values, n_nodes, np.random.default_rng(seed), is_wide)
 
 
 class Inference:

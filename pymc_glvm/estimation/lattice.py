@@ -58,6 +58,8 @@ class Lattice:
             structure.shape_factors or structure.curved_factors or structure.mean_terms
         )
         spacing = np.minimum(1.25 / np.sqrt(precision), 0.6)
+        # The errors of many rows add up, and a twentieth less spacing leaves a third of them.
+        spacing /= 1 + 0.04 * math.log10(max(len(centre) * data.totals.weight / 20_000, 1))
         return cls(spacing, radius, centre, covariance, is_stretched)
 
     def size(self, factors: tuple[int, ...] | None = None) -> float:

@@ -1,6 +1,7 @@
 """Maximum likelihood by quadrature: EM steps, then BFGS, on a rule that refines itself."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from pymc_glvm.estimation.problem import Sums
 from pymc_glvm.estimation.rules import Quadrature
 from pymc_glvm.estimation.stride import Stride
 from pymc_glvm.estimation.triangle import free_turns
+from pymc_glvm.estimation.turns import Turns
 from pymc_glvm.progress import Report
 
 _EM_STEPS = 25
@@ -23,8 +25,13 @@ _HOPELESS = 15.0
 _MEMORY = 100
 _NEAR = 0.2
 """Within this stride of the start, the rule that suited it will do."""
+_UNMOVED, _UNMOVED_GAIN = 0.005, 0.1
+"""A move with less than this stride and gain leaves the error of a rule as it was."""
 _GAIN_TOLERANCE = 1e-7
 PROMISED_ERROR = 0.01
+
+
+type Verdict = tuple[float, Quadrature | None]
 
 
 class Point(NamedTuple):
@@ -43,6 +50,7 @@ class Climb:
         self._secants: deque[tuple[Floats, Floats]] = deque(maxlen=_MEMORY)
         self._can_turn = bool(free_turns(self.problem.structure, self.problem.table))
         self._expansion: Expansion | None = None
+        self._checked: tuple[Quadrature, Point, Verdict] | None = None
         self.use(rule, values)
 
     def use(self, rule: Quadrature, values: Floats, order: int = 2) -> None:
@@ -89,6 +97,17 @@ class Climb:
                 self._expansion.resist_turning()
         return self._expansion
 
+    def check(self, rule: Quadrature) -> Verdict:
+        """`rule.check` at the current point. It costs several passes, so a verdict stands until
+        the point has moved."""
+        if self._checked is not None and self._checked[0] is rule:
+            _, there, verdict = self._checked
+            gain = abs(self.point.sums.loglik - there.sums.loglik)
+            if self.stride(self.point.theta - there.theta) < _UNMOVED and gain < _UNMOVED_GAIN:
+                return verdict
+        self._checked = rule, self.point, rule.check(self.point.values)
+        return self._checked[2]
+
     def em(self) -> None:
         """EM steps with a Newton M-step, for as long as they gain quickly."""
         last, small = np.inf, 0.002 * self.rule.data.totals.weight
@@ -101,9 +120,9 @@ class Climb:
                 return
             last = gain
 
-    def _direction(self, expansion: Expansion) -> Floats:
+    def _direction(self, expansion: Expansion, gradient: Floats) -> Floats:
         """Limited-memory BFGS, in which the EM step is the first guess at the Newton step."""
-        gradient, weights = self.point.gradient.copy(), []
+        gradient, weights = gradient.copy(), []
         for move, change in reversed(self._secants):
             weights.append(move @ gradient)
             gradient -= weights[-1] * change
@@ -118,15 +137,19 @@ class Climb:
     def bfgs(self) -> bool:
         """Climb under the current rule, for a while. Returns whether that reached the top."""
         expansion, noise = self.expansion(), 1e-14 * abs(self.point.sums.loglik)
+        # The secants would learn how flat rotations are, and chase the rule's error along them.
+        turns = Turns.at(self.problem, self.point.values, expansion.units)
         for _ in range(min(_ROUND_STEPS, self.max_iter - len(self.history))):
-            here, step = self.point, self._direction(expansion)
+            here = self.point
+            step = turns.off_step(self._direction(expansion, turns.off_gradient(here.gradient)))
             expected = float(0.5 * here.gradient @ step)
             if expected < max(_GAIN_TOLERANCE, noise):
                 return True
             if not self._advance("bfgs", step, order=1):
                 self._secants.clear()
                 return expected < 1e-3  # Rounding or roughness hides gains this small.
-            move, change = self.point.theta - here.theta, here.gradient - self.point.gradient
+            move = self.point.theta - here.theta
+            change = turns.off_gradient(here.gradient - self.point.gradient)
             if (curvature := move @ change) > 0:
                 self._secants.append((move / curvature**0.5, change / curvature**0.5))
             else:
@@ -152,7 +175,7 @@ def maximise(
         if (loglik := climb.point.sums.loglik) < to_beat - _HOPELESS:
             message = "another start did far better"
             return Outcome(values, climb.history, False, message, loglik=(loglik, 0.0)), climb.rule
-        error, finer = climb.rule.check(values)
+        error, finer = climb.check(climb.rule)
         # A coarse rule can feign a boundary, so one has to show twice in a row.
         if (at_top and finer is None) or (found and was_suspect) or len(climb.history) >= max_iter:
             break
@@ -160,7 +183,7 @@ def maximise(
             # After a long way, a rule made for where the climb is now beats refining the old one.
             if error > 0.1 and (fresh := _fresh_rule(climb, error)):
                 finer = fresh[0]
-            climb.use(finer if found else refine(finer, values)[0], values)
+            climb.use(finer if found else _refined(finer, climb.check)[0], values)
         at_top, was_suspect = False, bool(found)
 
     loglik = climb.point.sums.loglik
@@ -191,7 +214,7 @@ def _fresh_rule(climb: Climb, error: float) -> tuple[Quadrature, float] | None:
     """A rule chosen anew at the current point, with its error, if that is below `error`."""
     try:
         rule = quadrature_rule(climb.problem, climb.rule.data, climb.point.values, climb.rule)
-        own_error = error if rule is climb.rule else rule.check(climb.point.values)[0]
+        own_error = error if rule is climb.rule else climb.check(rule)[0]
     except np.linalg.LinAlgError:  # A density has become an edge, on which no nodes can be placed.
         return None
     return (rule, own_error) if own_error < error else None
@@ -199,8 +222,12 @@ def _fresh_rule(climb: Climb, error: float) -> tuple[Quadrature, float] | None:
 
 def refine(rule: Quadrature, values: Floats) -> tuple[Quadrature, float]:
     """The first rule from this one on that is accurate at `values`, and its error."""
+    return _refined(rule, lambda own: own.check(values))
+
+
+def _refined(rule: Quadrature, check: Callable[[Quadrature], Verdict]) -> tuple[Quadrature, float]:
     while True:
-        error, finer = rule.check(values)
+        error, finer = check(rule)
         if finer is None:
             return rule, error
         rule = finer
