@@ -48,6 +48,18 @@ def test_the_main_mode_is_the_one_with_the_mass(awkward):
     assert set(np.flatnonzero(np.abs(odds) < 7)) <= set(found.rows)
 
 
+def test_a_main_mode_far_out_is_found():
+    frame = pd.DataFrame([[-1.89, -1.93, -1.87], [0.1, 0.5, -1.0]], columns=names(3))
+    model = glvm.Model(frame, glvm.Normal(names(3), sigma="."))
+    truth = TRUTH | {"mu[*, F1]": 0.5, "sigma[*, Intercept]": 0, "sigma[*, F1]": 0.9}
+    values = read_values(model.structure, truth)
+    items = stats.norm(0.5 * GRID, np.exp(0.9 * GRID)).logpdf(frame.to_numpy()[:, :, None])
+    peaks = GRID[(items.sum(axis=1) + stats.norm.logpdf(GRID)).argmax(axis=1)]
+    assert peaks[0] < -3.5
+    found = find_modes(Conditional(Problem(model.structure), values, model.data))
+    np.testing.assert_allclose(found.main.modes[0], peaks, atol=0.01)
+
+
 @pytest.mark.parametrize("kind", ["hermite", "importance"])
 def test_nodes_cover_both_modes(awkward, kind):
     frame, problem, data, values = awkward

@@ -15,7 +15,8 @@ from pymc_glvm.kernels.triangles import cholesky
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import Laplace, laplace
 
-_FAR = 2.5
+_FAR = 4.0
+"""In prior sds. From nearer in, a climb can turn away from a mode that lies beyond it."""
 _SHOULDER, _SHOULDER_DROP = 4.0, 4.5
 """A shoulder this many sds out is less than this far below the peak. A normal is 8 below."""
 _LEAST_MASS = -9.0
