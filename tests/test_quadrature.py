@@ -195,7 +195,7 @@ def test_groups_far_apart_have_the_standard_errors_of_a_fine_even_grid():
 
 
 def straight_liners():
-    """Two exploratory factors, and a few who give the top answer even to the reversed items."""
+    """Two exploratory factors, and a few who give the top answer to every item."""
     rng = np.random.default_rng(0)
     response = rng.normal(size=(1000, 2)) @ np.repeat(np.eye(2), 20, axis=1)
     answers = np.digitize(0.6 * response + rng.logistic(size=response.shape), [-4, -1, 1, 4])

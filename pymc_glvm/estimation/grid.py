@@ -104,6 +104,7 @@ class Grid(Quadrature):
         if errors[-1] > errors[:-1].sum():
             excess[:-1] = 0.0  # While the rim cuts posteriors off, any change of spacing shows.
         growth = np.where(excess > 0, 1.25 + 0.2 * excess, 1.0)
+        # The axes multiply, so beyond two each grows by less.
         finer = lattice.improved(growth[:-1] ** min(1, 2 / q), 3 * (growth[-1] - 1))
         # Far below the posteriors' own width, what is left is an edge in a density, which no
         # spacing cures.

@@ -12,7 +12,7 @@ from pymc_glvm.estimation.choice import quadrature_rule
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.outcome import History, Outcome
 from pymc_glvm.estimation.problem import Sums
-from pymc_glvm.estimation.rules import Quadrature
+from pymc_glvm.estimation.rules import Quadrature, Verdict
 from pymc_glvm.estimation.stride import Stride
 from pymc_glvm.estimation.triangle import free_turns
 from pymc_glvm.estimation.turns import Turns
@@ -29,9 +29,6 @@ _UNMOVED, _UNMOVED_GAIN = 0.005, 0.1
 """A move with less than this stride and gain leaves the error of a rule as it was."""
 _GAIN_TOLERANCE = 1e-7
 PROMISED_ERROR = 0.01
-
-
-type Verdict = tuple[float, Quadrature | None]
 
 
 class Point(NamedTuple):

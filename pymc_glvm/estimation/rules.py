@@ -128,6 +128,9 @@ def significant(weights: Floats, least: float) -> tuple[Ints, Ints, Floats]:
     return rows, places, kept
 
 
+type Verdict = tuple[float, Quadrature | None]
+
+
 class Quadrature(Rule):
     """A deterministic rule that can judge and improve its own accuracy."""
 
@@ -137,7 +140,7 @@ class Quadrature(Rule):
         """A rule that is as accurate for second derivatives as this one is for the value."""
         return self
 
-    def check(self, values: Floats) -> "tuple[float, Quadrature | None]":
+    def check(self, values: Floats) -> Verdict:
         """The error of the log-likelihood, and a finer rule if it needs and can afford one."""
         raise NotImplementedError
 

@@ -98,11 +98,12 @@ def _from_grid(
     for span, _, weights in part.posteriors(conditional):
         pick_nodes(weights, rng.random((len(span), n)), scratch, picks[span.start : span.stop])
     z, rows = part.full_nodes.take(picks.ravel(), axis=1), np.arange(len(picks)).repeat(n)
-    for first in range(0, 0 if may_tie else len(rows), _POINTS):
-        own, who = z[:, first : first + _POINTS], rows[first : first + _POINTS]
-        logp = conditional.logp(own, who)
-        for _ in range(_SLICE_STEPS):
-            _slice_step(conditional, own, who, logp, width, rng)
+    if not may_tie:
+        for first in range(0, len(rows), _POINTS):
+            own, who = z[:, first : first + _POINTS], rows[first : first + _POINTS]
+            logp = conditional.logp(own, who)
+            for _ in range(_SLICE_STEPS):
+                _slice_step(conditional, own, who, logp, width, rng)
     return z.reshape(len(z), -1, n).T
 
 

@@ -47,15 +47,8 @@ def affordable_nodes(problem: Problem, data: Data, least: int) -> int:
     return power_of_two(1e8 / max(sampling_cost(problem, data), 1), least, 2048)
 
 
-def importance_rule(
-    problem: Problem, data: Data, values: Floats, rng: np.random.Generator
-) -> Importance:
-    """Unlike a grid's, its nodes can lie anywhere."""
-    return Importance(problem, data, values, affordable_nodes(problem, data, 64), rng)
-
-
 def cheaper_grid(problem: Problem, data: Data, values: Floats, least: int = 64) -> Grid | None:
-    """An accurate grid, where the rows are so many that `importance_rule` is coarse and slow."""
+    """An accurate grid, where the rows are so many that importance sampling is coarse and slow."""
     structure, n_nodes = problem.structure, affordable_nodes(problem, data, least)
     is_discrete = all(item.family.support.discrete for item in structure.forms.examples)
     if not is_discrete or n_nodes > max(least, 64):
@@ -122,8 +115,8 @@ class Thinned(Rule):
         rules: list[Rule] = []
         if not crowded.all():
             rare = patterns.take(np.flatnonzero(~crowded)) if crowded.any() else patterns
-            grid = cheaper_grid(problem, rare, values)
-            rules.append(grid or importance_rule(problem, rare, values, rng))
+            grid, n_nodes = cheaper_grid(problem, rare, values), affordable_nodes(problem, rare, 64)
+            rules.append(grid or Importance(problem, rare, values, n_nodes, rng))
         if crowded.any():
             crowds = patterns.take(np.flatnonzero(crowded))
             rules.append(posterior_rule(problem, crowds, values, int(rng.integers(2**62))))
