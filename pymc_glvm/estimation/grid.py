@@ -19,6 +19,7 @@ from pymc_glvm.estimation.rules import (
     Quadrature,
     discrepancy,
 )
+from pymc_glvm.estimation.separable import fastest_part
 from pymc_glvm.parallel import Parts, map_parts
 from pymc_glvm.spec.data import Data, Respondents
 
@@ -53,7 +54,7 @@ def _split(problem: Problem, subgrids: Subgrids, data: Data) -> list[Distinct]:
 
 
 def _gaps(values: Floats, probes: list[Subgrids], part: GridPart) -> Floats:
-    return part.gaps(values, (GridPart(probe, part.distinct) for probe in probes))
+    return part.gaps(values, (fastest_part(probe, part.distinct) for probe in probes))
 
 
 class Grid(Quadrature):
@@ -71,7 +72,7 @@ class Grid(Quadrature):
         else:
             self._distinct = data.partitions.expand(partial(_split, problem, subgrids))
             self._lengths = np.array(self._distinct.map(attrgetter("block_lengths")))
-        self.parts = self._distinct.derive(partial(GridPart, subgrids))
+        self.parts = self._distinct.derive(partial(fastest_part, subgrids))
 
     def on(self, data: Respondents, values: Floats) -> "Grid":
         return Grid(self.problem, data, self.lattice)

@@ -1,6 +1,7 @@
 """One chunk of respondents on a shared grid: its tables, and the passes over them."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Subgrids:
     def __init__(self, structure: Structure, lattice: Lattice) -> None:
         sets, self.block = factor_sets(structure)
         steps, nodes, weights = lattice.points
-        self.full = _padded(nodes)
+        self._lattice, self.full = lattice, _padded(nodes)
         self.log_weights = np.full(n := self.full.shape[1], -np.inf)
         self.log_weights[: len(weights)] = np.log(weights)
         keys = ([np.zeros(n), *_padded(steps[list(own)])] for own in sets[:-1])
@@ -49,11 +50,23 @@ class Subgrids:
         self.sizes = np.array([len(subset) for subset in subsets])
         self.starts, self.lines = self.sizes.cumsum() - self.sizes, None
         if found:
-            firsts = np.append(0, 1 + np.flatnonzero(np.diff(steps[:-1]).any(axis=0)))
+            firsts = lattice.line_bounds[:-1]
             places = np.array([place[firsts] for _, place in found]).T + self.starts[:-1]
             is_along = np.array([len(steps) - 1 in own for own in sets[:-1]])
             points, runs = (places.compress(chosen, axis=1) for chosen in (~is_along, is_along))
-            self.lines = Lines(np.append(firsts, len(weights)), points, runs)
+            self.lines = Lines(lattice.line_bounds, points, runs)
+
+    @cached_property
+    def axes(self) -> tuple[Lines, Ints, Floats]:
+        """The lines with the axes as sub-grids, where each axis begins, and their nodes."""
+        (steps, nodes, _), bounds = self._lattice.points, self._lattice.line_bounds
+        places = (steps - steps.min(axis=1, keepdims=True)).astype(np.int64)
+        starts = np.append(0, (places.max(axis=1) + 1).cumsum())
+        places += starts[:-1, None]
+        z = np.zeros(starts[-1])
+        z[places] = nodes
+        firsts = places.T[bounds[:-1]]
+        return Lines(bounds, firsts[:, :-1].copy(), firsts[:, -1:].copy()), starts, z
 
     def cells(self, distinct: Distinct) -> int:
         return int(self.sizes @ distinct.block_lengths)
@@ -62,11 +75,10 @@ class Subgrids:
 class GridPart(Part):
     def __init__(self, subgrids: Subgrids, distinct: Distinct) -> None:
         self.problem, self.data, self.distinct = distinct.problem, distinct.data, distinct
-        self.full_nodes, self._log_weights = subgrids.full, subgrids.log_weights
-        self.n_nodes = len(self._log_weights)
+        self.subgrids, self.full_nodes = subgrids, subgrids.full
+        self.n_nodes = len(subgrids.log_weights)
         """With the padding."""
         self._n_cells, self._last = subgrids.cells(distinct), (_NONE, _NONE)
-        self._lines = subgrids.lines
         self._kept_prior: tuple[bytes | None, Floats] = None, _NONE
         block, cells = subgrids.block, distinct.block_lengths * subgrids.sizes
         starts, sizes = np.cumsum(cells) - cells, subgrids.sizes[block]
@@ -83,12 +95,14 @@ class GridPart(Part):
             np.array([starts, subgrids.sizes, subgrids.starts]).T.copy(),
         )
 
-    def _over_tables(self, conditional: Conditional, table: Floats, out: Outputs) -> None:
+    def _over_tables(
+        self, conditional: Conditional, tables: Tables, table: Floats, out: Outputs
+    ) -> None:
         over_tables(
             self.problem.layout,
             conditional.coef,
             self.data.x,
-            self._tables,
+            tables,
             table,
             np.empty((len(self.full_nodes), TILE)),
             *np.empty((2, TILE), dtype=np.int64),
@@ -109,27 +123,36 @@ class GridPart(Part):
         )
 
     def log_prior(self, conditional: Conditional) -> Floats:
-        """The prior's table. It is kept if it has no free parameters, as in most models."""
+        """The prior's table. It is kept until its parameters change, if it has any."""
         key = conditional.values[self.problem.structure.n_item_entries :].tobytes()
         if (kept := self._kept_prior)[0] == key:
             return kept[1]
         prior = conditional.log_prior(*self.prior_points()).reshape(-1, self.n_nodes)
-        prior += self._log_weights
+        prior += self.subgrids.log_weights
         # Normalised weights keep an optimiser from gaining by squeezing the prior onto nodes.
         prior -= prior.max(axis=1, keepdims=True)
         prior -= np.log(np.exp(prior).sum(axis=1, keepdims=True))
-        if not len(self.problem.prior.free):
-            self._kept_prior = key, prior
+        self._kept_prior = key, prior
         return prior
 
-    def _log_table(self, conditional: Conditional, table: Floats = _NONE) -> tuple[Floats, Floats]:
-        """All the tables, in `table` if that is given, and the prior's."""
-        table = table if len(table) else aligned_empty(self._n_cells)
+    def _log_table_and_counts(
+        self, conditional: Conditional, out: Outputs
+    ) -> tuple[Floats, Floats]:
+        """All the tables and, if `out` asks for sums, zeros like them."""
+        # In one piece, or the allocator hands the memory back to the system after every pass.
+        both = aligned_empty((2 if out.gradient.size else 1) * self._n_cells)
+        table, counts = both[: self._n_cells], both[self._n_cells :]
+        counts.fill(0.0)
         prior = self.log_prior(conditional)
-        self._over_tables(conditional, table, Outputs())
+        self._over_tables(conditional, self._tables, table, Outputs())
         self._over_bundles(table, False)
         table[-prior.size :] = prior.ravel()
-        return table, prior
+        return table, counts
+
+    def _add_counts(self, conditional: Conditional, counts: Floats, out: Outputs) -> None:
+        if len(counts):
+            self._over_bundles(counts, True)
+            self._over_tables(conditional, self._tables, counts, out)
 
     def _posterior(
         self, table: Floats, rows: range, weights: Floats = _NONE, counts: Floats = _NONE
@@ -141,33 +164,35 @@ class GridPart(Part):
         joint = aligned_empty((batch + 1) * n_nodes)
         parts = aligned_zeros(self._tables.nodes.shape[1] + LANES)
         scratch = peaks, totals, counts, joint, parts
-        grid_posterior(self._tables, self._lines, table, rows.start, weights, *scratch)
+        grid_posterior(self._tables, self.subgrids.lines, table, rows.start, weights, *scratch)
         return peaks + np.log(totals), joint.reshape(-1, n_nodes)[:-1]
+
+    def _integrals(self, conditional: Conditional, out: Outputs) -> tuple[Floats, Floats]:
+        """The rows' log-likelihoods. If `out` asks for sums it gains the items', and the weights of
+        the prior's table come back too."""
+        table, counts = self._log_table_and_counts(conditional, out)
+        weights = self.data.weights if len(counts) else _NONE
+        loglik = self._posterior(table, range(len(self.data)), weights, counts)[0]
+        self._add_counts(conditional, counts, out)
+        return loglik, counts[-len(self.distinct.prior_examples) * self.n_nodes :]
 
     def row_loglik(self, values: Floats) -> Floats:
         if np.array_equal(values, (last := self._last)[0]):  # A check follows a step.
             return last[1]
-        table, _ = self._log_table(self.given(values))
-        return self._posterior(table, range(len(self.data)))[0]
+        return self._integrals(self.given(values), Outputs())[0]
 
     def sums(self, values: Floats, order: int) -> Sums:
-        conditional = self.given(values)
-        # In one piece, or the allocator hands the memory back to the system after every pass.
-        table, counts = aligned_empty(2 * self._n_cells).reshape(2, -1)
-        prior, out = self._log_table(conditional, table)[1], self.problem.empty_outputs(order)
-        counts.fill(0.0)
-        loglik = self._posterior(table, range(len(self.data)), self.data.weights, counts)[0]
+        conditional, out = self.given(values), self.problem.empty_outputs(order)
+        loglik, counts = self._integrals(conditional, out)
         self._last = values.copy(), loglik
-        self._over_bundles(counts, True)
-        self._over_tables(conditional, counts, out)
         is_needed = order == 2 or len(self.problem.prior.free)
-        moments = self._moments(conditional, counts[-prior.size :], prior) if is_needed else _NONE
+        moments = self._moments(conditional, counts) if is_needed else _NONE
         return Sums(float(loglik @ self.data.weights), out.gradient, out.hessian, moments)
 
-    def _moments(self, conditional: Conditional, counts: Floats, prior: Floats) -> Floats:
+    def _moments(self, conditional: Conditional, counts: Floats) -> Floats:
         """The posterior's moments, less the grid's error in the prior's. That is what the
         derivative of the normalised weights comes to."""
-        examples = self.distinct.prior_examples
+        examples, prior = self.distinct.prior_examples, self.log_prior(conditional)
         totals = counts.reshape(prior.shape).sum(axis=1)
         excess = counts - (totals[:, None] * np.exp(prior)).ravel()
         moments = self.problem.prior.moments(conditional, *self.prior_points(), excess)
@@ -183,7 +208,7 @@ class GridPart(Part):
         self, conditional: Conditional, most_rows: int = 10**9
     ) -> Iterator[tuple[range, Floats, Floats]]:
         """Blocks of rows, with their log-likelihoods and their weights on the nodes."""
-        table, n = self._log_table(conditional)[0], len(self.data)
+        table, n = self._log_table_and_counts(conditional, Outputs())[0], len(self.data)
         block = max(1, min(200_000 // self.n_nodes, most_rows))
         for first in range(0, n, block):
             span = range(first, min(first + block, n))

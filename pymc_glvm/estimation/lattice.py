@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from pymc_glvm.arrays import Floats
+from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.posterior.laplace import laplace
@@ -88,6 +88,13 @@ class Lattice:
             found = np.concatenate([found.take(old, axis=1), axis.take(new, axis=1)])
         steps, offsets, weights = found.reshape(q, 3, -1).swapaxes(0, 1)
         return Points(steps, self.centre[:, None] + offsets, weights.prod(axis=0))
+
+    @cached_property
+    def line_bounds(self) -> Ints:
+        """Where each run of points along the last factor begins, and the last ends."""
+        steps = self.points.steps
+        changes = np.flatnonzero((steps[:-1, 1:] != steps[:-1, :-1]).any(axis=0))
+        return np.concatenate([[0], 1 + changes, steps.shape[1:]])
 
     @cached_property
     def _whitener(self) -> Floats:

@@ -101,6 +101,11 @@ class Family:
         return None
 
     @property
+    def is_binary_logit(self) -> bool:
+        """Whether the answers are 0 and 1, and the log of their odds is `mu`'s predictor."""
+        return False
+
+    @property
     def tail_cost(self) -> float:
         """Roughly how many CDFs in closed form take as long as one of this family's."""
         return 1.0

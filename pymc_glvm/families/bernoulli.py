@@ -24,6 +24,10 @@ class Bernoulli(ThresholdFamily):
     links = {"mu": "logit"}
     support = replace(COUNTS, high=1.0)
 
+    @property
+    def is_binary_logit(self) -> bool:
+        return self.is_built_in and self.links["mu"] == "logit"
+
     def logp(self, y: TensorVariable, *inputs: Any) -> TensorVariable:
         (mu,) = inputs
         return self.noise.log_cdf((2.0 * y - 1.0) * mu)

@@ -41,7 +41,7 @@ class Lines(NamedTuple):
 
 
 @inlined
-def _sum_rows(target: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
+def sum_rows(target: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
     """Write the sum of some of a block's rows to `target`, from `start` on."""
     first, size = block[0], block[1]
     wide = size - size % (4 * LANES)
@@ -63,7 +63,7 @@ def _sum_rows(target: Floats, start: int, table: Floats, rows: Ints, block: Ints
 
 
 @inlined
-def _add_to_rows(source: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
+def add_to_rows(source: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
     """Add `source`, from `start` on, to some of a block's rows."""
     first, size = block[0], block[1]
     for j in range(0, size, LANES):
@@ -81,9 +81,9 @@ def over_bundles(tables: Tables, table: Floats, are_counts: bool) -> None:
         bundle = tables.bundles[b]
         block, members = tables.blocks[bundle[0]], bundle[3 : 3 + bundle[2]]
         if are_counts:
-            _add_to_rows(table, block[0] + bundle[1] * block[1], table, members, block)
+            add_to_rows(table, block[0] + bundle[1] * block[1], table, members, block)
         else:
-            _sum_rows(table, block[0] + bundle[1] * block[1], table, members, block)
+            sum_rows(table, block[0] + bundle[1] * block[1], table, members, block)
 
 
 @inner
@@ -145,10 +145,10 @@ def grid_posterior(
         last = min(first + batch, len(peaks))
         for n in range(first, last):
             ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes
-            _sum_rows(joint, start, table, rows[ends[full] : ends[full + 1]], blocks[full])
+            sum_rows(joint, start, table, rows[ends[full] : ends[full + 1]], blocks[full])
             if lines is not None:
                 for b in range(full):
-                    _sum_rows(parts, blocks[b, 2], table, rows[ends[b] : ends[b + 1]], blocks[b])
+                    sum_rows(parts, blocks[b, 2], table, rows[ends[b] : ends[b + 1]], blocks[b])
                 _spread(lines, parts, parts[blocks[full, 2] :])
                 for j in range(0, n_nodes, LANES):
                     store(
@@ -177,12 +177,10 @@ def grid_posterior(
 
         for n in range(first, last if len(counts) else first):
             ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes
-            _add_to_rows(joint, start, counts, rows[ends[full] : ends[full + 1]], blocks[full])
+            add_to_rows(joint, start, counts, rows[ends[full] : ends[full + 1]], blocks[full])
             if lines is not None:
                 for j in range(0, blocks[full, 2], LANES):
                     store(parts, j, copies(0.0))
                 _gather(lines, joint[start:], parts)
                 for b in range(full):
-                    _add_to_rows(
-                        parts, blocks[b, 2], counts, rows[ends[b] : ends[b + 1]], blocks[b]
-                    )
+                    add_to_rows(parts, blocks[b, 2], counts, rows[ends[b] : ends[b + 1]], blocks[b])

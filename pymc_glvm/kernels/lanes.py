@@ -87,7 +87,8 @@ def _reduced(combine: Callable[..., Any], builder: Any, value: Any) -> Any:
 
 
 _binary = _operation(_lanes, _lanes, _lanes)
-plus, times, larger = map(_binary, (ir.IRBuilder.fadd, ir.IRBuilder.fmul, _larger))
+plus, times, over = map(_binary, (ir.IRBuilder.fadd, ir.IRBuilder.fmul, ir.IRBuilder.fdiv))
+larger = _binary(_larger)
 copies = _operation(_lanes, types.float64)(_copies)
 total = _operation(types.float64, _lanes)(partial(_reduced, ir.IRBuilder.fadd))
 largest = _operation(types.float64, _lanes)(partial(_reduced, _larger))

@@ -1,0 +1,120 @@
+"""The passes that multiply probabilities, against sums over every node and finite differences."""
+
+import numpy as np
+import pytest
+from oracles import binary_items, binary_loglik
+from scipy import stats
+from scipy.optimize import approx_fprime
+
+import pymc_glvm as glvm
+from pymc_glvm.estimation.grid import Grid
+from pymc_glvm.estimation.grid_part import GridPart
+from pymc_glvm.estimation.lattice import Lattice
+from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.estimation.rules import Part
+from pymc_glvm.estimation.separable import AxesPart, TiltedPart
+from pymc_glvm.estimation.start import starting_values
+
+
+def binary(rng, n_factors, n_items=9):
+    loadings = rng.uniform(-0.5, 1.5, (n_items, n_factors))
+    frame = binary_items(rng.integers(60, 90), loadings, seed=rng.integers(1000))
+    return frame.assign(w=rng.integers(1, 4, len(frame)))
+
+
+def explored(rng, n_factors):
+    return glvm.Model(binary(rng, n_factors), glvm.Bernoulli(), factors=n_factors, weights="w")
+
+
+def cross_loaded(rng, n_factors):
+    frame, items = binary(rng, n_factors), [f"y{i}" for i in range(9)]
+    factors = {f"F{k}": [*items[1 + k :: n_factors], "y0"] for k in range(n_factors)}
+    constraints = {"fixed": {"mu[y1, F0]": 0.8}, "equal": ["mu[*, F1]"]}
+    families = glvm.Bernoulli(items[:-1]), glvm.Bernoulli(items[-1:], mu="0 + .")
+    return glvm.Model(frame, *families, factors=factors, **constraints)
+
+
+def simple(rng, n_factors, groups=None):
+    names = {kind: [f"{kind}{k}" for k in range(n_factors)] for kind in "obnc"}
+    families = (
+        glvm.Ordinal(names["o"], categories=[1, 2, 3]),
+        glvm.Bernoulli(names["b"], link="probit"),
+        glvm.Normal(names["n"], sigma="."),
+        glvm.Poisson(names["c"]),
+    )
+    factors = {f"F{k}": [own[k] for own in names.values()] for k in range(n_factors)}
+    truth = {"mu[*, *]": 0.7, "sigma[*, *]": 0.1, "corr[*, *]": 0.4}
+    truth |= {"cut[*, 1]": -0.5, "cut[*, 2]": 0.8}
+    model = glvm.Model(None, *families, factors=factors)
+    frame = model.simulate(truth, int(rng.integers(60, 90)), random_seed=rng)
+    frame = frame.mask(rng.random(frame.shape) < 0.2).assign(w=rng.integers(1, 4, len(frame)))
+    frame["g"] = rng.integers(2, size=len(frame))
+    return glvm.Model(frame, *families, factors=factors, weights="w", groups=groups)
+
+
+def grouped(rng, n_factors):
+    return simple(rng, n_factors, "g")
+
+
+def on_grid(model):
+    problem, data = Problem(model.structure), model.data.counted()
+    values = starting_values(model.structure, data).values
+    return Grid(problem, data, Lattice.for_posteriors(problem, data, values)).parts.items[0], values
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_factors", [2, 3])
+@pytest.mark.parametrize(
+    ("build", "kind"),
+    [(explored, TiltedPart), (cross_loaded, TiltedPart), (simple, AxesPart), (grouped, AxesPart)],
+)
+def test_products_give_the_sums_over_all_nodes(build, kind, n_factors, seed):
+    part, values = on_grid(build(np.random.default_rng(seed), n_factors))
+    assert type(part) is kind
+    assert part.row_loglik(values) == pytest.approx(Part.row_loglik(part, values), abs=1e-10)
+    found, expected = part.sums(values, 2), Part.sums(part, values, 2)
+    assert part.is_in_range
+    assert found.loglik == pytest.approx(expected.loglik, abs=1e-8)
+    assert found.gradient == pytest.approx(expected.gradient, abs=1e-4)
+    assert found.hessian == pytest.approx(expected.hessian, abs=1e-3)
+
+    problem, table = part.problem, part.problem.table
+    slope = approx_fprime(
+        table.reduce(values), lambda t: part.row_loglik(table.expand(t)) @ part.data.weights, 1e-7
+    )
+    assert problem.gradient(values, found) == pytest.approx(slope, abs=1e-3)
+
+
+@pytest.mark.parametrize(("n_items", "is_in_range"), [(12, True), (400, False)])
+def test_a_test_too_long_for_products_is_as_exact(n_items, is_in_range):
+    loadings = np.tile([[1.6, 0.3], [0.3, 1.6]], (n_items // 2, 1))
+    frame = binary_items(300, loadings)
+    model = glvm.Model(frame, glvm.Bernoulli(), factors=2)
+    part, values = on_grid(model)
+    part.sums(values, 1)
+    assert part.is_in_range == is_in_range
+    fit = model.fit("quadrature")
+    assert fit.converged
+    assert fit.loglik == pytest.approx(binary_loglik(frame, fit, stats.logistic, 121), abs=0.01)
+
+
+class Guessing(glvm.Bernoulli):
+    def logp(self, y, mu):
+        return super().logp(y, mu.clip(-1, np.inf))
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        (glvm.Bernoulli(link="probit"), {}),
+        (glvm.Bernoulli(mu=". + w"), {}),
+        (glvm.Bernoulli(mu=". + F1:F2"), {}),
+        (Guessing(), {}),
+        (glvm.Bernoulli(), {"latent": "w"}),
+        (glvm.Bernoulli(), {"groups": "w"}),
+    ],
+)
+def test_other_models_keep_to_logs(family, options):
+    frame = binary(np.random.default_rng(0), 2)
+    frame = frame if options or "w" in family.formulas["mu"] else frame.drop(columns="w")
+    assert type(on_grid(glvm.Model(frame, family, factors=2, **options))[0]) is GridPart
