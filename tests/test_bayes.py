@@ -189,13 +189,15 @@ def test_weights_are_repeated_rows_and_workers_change_nothing(sampler):
 def test_the_sampler_suits_the_model():
     options = SHORT | {"draws": 5, "tune": 5}
     binary = names("b", 12)
-    for family, factors, expected in (
-        (glvm.Bernoulli(binary, link="probit"), 2, "gibbs"),
-        (glvm.Bernoulli(binary), 1, "marginal"),
-        (glvm.Bernoulli(binary), 4, "langevin"),
+    for family, factors, sweeps, expected in (
+        (glvm.Bernoulli(binary, link="probit"), 4, None, "gibbs"),
+        (glvm.Bernoulli(binary, link="probit"), 1, 2, "gibbs"),
+        (glvm.Bernoulli(binary, link="probit"), 1, None, "marginal"),
+        (glvm.Bernoulli(binary), 1, None, "marginal"),
+        (glvm.Bernoulli(binary), 4, None, "langevin"),
     ):
         model = simulated([family], 100, factors=factors)[0]
-        idata = model.sample(**options)
+        idata = model.sample(sweeps=sweeps, **options)
         assert idata.posterior.sampler == expected
         assert "z" not in idata.posterior
 

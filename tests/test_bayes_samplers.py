@@ -102,7 +102,8 @@ def test_a_hierarchical_prior_is_sampled_as_it_was_stated():
     idata = model.sample(400, 200, priors={"mu[*, F1]": as_a_hierarchy}, **RUN)
     assert idata.posterior.sampler == "marginal"
     assert_same_posterior(
-        model.sample(800, priors={"mu[*, F1]": pm.Normal.dist(1, 0.5)}, **RUN), idata
+        model.sample(800, priors={"mu[*, F1]": pm.Normal.dist(1, 0.5)}, sampler="gibbs", **RUN),
+        idata,
     )
 
 

@@ -60,7 +60,7 @@ def sample(
     with serial_blas():
         start = chain_start(priors, patterns)
         run = samplers.Run(priors, data, patterns, start, scores, rng, options)
-        sampler = _choose(run, sampler)
+        sampler = _choose(run, sampler, sweeps)
         if sampler in ("gibbs", "langevin"):
             for name in _NUTS_ONLY:
                 options.pop(name, None)
@@ -125,7 +125,7 @@ def _shows_progress(options: dict[str, Any]) -> bool:
     return bool(options.get("progressbar", True)) and not options.get("quiet")
 
 
-def _choose(run: samplers.Run, sampler: str) -> str:
+def _choose(run: samplers.Run, sampler: str, sweeps: int | None) -> str:
     structure, stated = run.priors.structure, run.priors.stated
     if sampler in ("gibbs", "langevin") and stated:
         label = run.priors.table.free_labels[stated[0].places[0]]
@@ -139,7 +139,9 @@ def _choose(run: samplers.Run, sampler: str) -> str:
         return sampler
     if run.options.get("nuts_sampler", "pymc") != "pymc":
         return "nuts"
-    if not stated and not MengSchillingGibbs.obstacle(structure):
+    suits_gibbs = not stated and not MengSchillingGibbs.obstacle(structure)
+    # A Normal item's scale can shrink past any grid.
+    if suits_gibbs and (sweeps or not structure.is_categorical):
         return "gibbs"
     problem = Problem(structure)
     # The other choice is slow with a stated prior, and slow to cross between modes with curves.
@@ -147,7 +149,7 @@ def _choose(run: samplers.Run, sampler: str) -> str:
     budget = passes * (choice.sampling_cost(problem, run.data) + _SWEEP_OVERHEAD)
     if grids.is_affordable(problem, run.patterns, run.start.values, budget):
         return "marginal"
-    return "nuts" if stated else "langevin"
+    return "nuts" if stated else "gibbs" if suits_gibbs else "langevin"
 
 
 def _identified(
