@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.estimation import pairs
+from pymc_glvm.estimation import pairs, plans, roots
 from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.estimation.rules import Nodes, Part, Rule
+from pymc_glvm.estimation.score_tables import ScoreTables
 from pymc_glvm.estimation.scores import Scorer
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments
@@ -45,9 +46,13 @@ def information(rule: Rule, values: Floats) -> Information:
 
 def _louis_sums(values: Floats, is_expanded: bool, part: Part) -> tuple[Sums, Floats]:
     conditional = part.given(values)
-    if isinstance(part, GridPart) and (rows := pairs.plan(part, conditional)):
-        return part.sums(values, 2), pairs.score_covariance(part, conditional, rows)
-    return _score_covariance(is_expanded, conditional, part.nodes(conditional))
+    if not (isinstance(part, GridPart) and (plan := plans.plan(part, conditional))):
+        return _score_covariance(is_expanded, conditional, part.nodes(conditional))
+    sums, tables = part.sums(values, 2), ScoreTables(part, conditional, plan.distinct)
+    if plan.by_pairs:
+        return sums, pairs.score_covariance(tables)
+    units = Expansion(part.problem, values, sums, expand=False).units
+    return sums, roots.score_covariance(tables, units)
 
 
 def _scorer(is_expanded: bool, conditional: Conditional, order: int = 0) -> Scorer:
@@ -73,8 +78,8 @@ def _mean_scores(
 ) -> Iterator[tuple[slice, Floats]]:
     """Blocks of respondents and their gradients. Those in the moves are a control variate."""
     conditional = part.given(values)
-    if isinstance(part, GridPart) and (planned := pairs.plan(part, conditional)):
-        yield from pairs.score_means(part, conditional, planned)
+    if isinstance(part, GridPart) and plans.plan(part, conditional):
+        yield from roots.score_means(ScoreTables(part, conditional, part.distinct))
         return
     scorer = _scorer(coupling is not None, conditional)
     for nodes in part.nodes(conditional):

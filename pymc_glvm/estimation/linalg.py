@@ -17,14 +17,21 @@ def positive_inverse(matrix: Floats, rhs: Floats | None = None) -> Floats:
     diagonal = np.abs(np.diag(matrix))
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     unit = matrix * scale * scale[:, None]
-    target = np.diag(scale) if rhs is None else (rhs.T * scale).T
-    try:
-        root = linalg.cho_factor(unit + 1e-12 * np.eye(len(unit)), check_finite=False)
-        solution = linalg.cho_solve(root, target, check_finite=False)
-    except linalg.LinAlgError:
+    unit.flat[:: len(unit) + 1] += 1e-12
+    # The transpose is in LAPACK's order, which spares a slow copy.
+    root, failure = linalg.lapack.dpotrf(unit.T, lower=True)
+    if failure:
         sizes, axes = linalg.eigh(unit)
-        solution = (axes / np.maximum(np.abs(sizes), 0.01)) @ (axes.T @ target)
-    return (solution.T * scale).T
+        inverse = (axes / np.maximum(np.abs(sizes), 0.01)) @ axes.T
+    elif rhs is not None:
+        return (linalg.cho_solve((root, True), (rhs.T * scale).T, check_finite=False).T * scale).T
+    else:
+        triangle = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0].T
+        inverse = triangle + triangle.T
+        np.fill_diagonal(inverse, triangle.diagonal())
+    inverse *= scale
+    inverse *= scale[:, None]
+    return inverse if rhs is None else inverse @ rhs
 
 
 def positive_blocks(blocks: Floats) -> Floats:

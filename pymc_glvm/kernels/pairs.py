@@ -1,9 +1,8 @@
-"""Moments of the scores on a shared grid, for tables with few rows. See `estimation/pairs.py`."""
+"""Products of the scores on a shared grid, for tables with few rows. See `estimation/pairs.py`."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.kernels.jit import kernel
@@ -19,14 +18,8 @@ from pymc_glvm.kernels.lanes import (
     times,
     total,
 )
+from pymc_glvm.kernels.roots import Lists
 from pymc_glvm.kernels.tables import NEGLIGIBLE
-
-
-class Lists(NamedTuple):
-    """Lists of numbers, end to end."""
-
-    pointers: Ints
-    members: NDArray[np.int32]
 
 
 class Units(NamedTuple):
@@ -96,26 +89,3 @@ def score_products(
                     for e in own:
                         product = times(weighted, load(scores, e * LANES))
                         target[np.uint64(places[np.uint64(e)])] += total(product)
-
-
-@kernel
-def mean_scores(
-    units: Units, first_row: int, posterior: Floats, lists: Lists, means: Floats, lanes: Ints
-) -> None:
-    """For the respondents from `first_row` on: list their parameters, and write the posterior mean
-    of the score in each. A parameter can be listed more than once. `lanes` is scratch."""
-    n_nodes, count = posterior.shape[1], 0
-    (row_ends, used), (ends, entries) = units.of_respondent, units.entries
-    for n in range(len(posterior)):
-        weights, n_lanes = posterior[n], 0
-        for j in range(0, n_nodes, LANES):
-            lanes[n_lanes] = j
-            n_lanes += not is_zero(load(weights, j))
-        for g in used[row_ends[first_row + n] : row_ends[first_row + n + 1]]:
-            for e in entries[ends[g] : ends[g + 1]]:
-                mean = copies(0.0)
-                for j in lanes[:n_lanes]:
-                    mean = plus(mean, times(load(weights, j), load(units.scores, e * n_nodes + j)))
-                lists.members[count], means[count] = units.places[e], total(mean)
-                count += 1
-        lists.pointers[n + 1] = count
