@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,8 @@ from pymc_glvm.estimation.loglik import importance_loglik
 from pymc_glvm.estimation.problem import Problem
 
 RSCRIPT = shutil.which(os.environ.get("RSCRIPT", "Rscript"))
-WITHIN = 2.0
+WITHIN, QUICK = 2.0, 10.0
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 
 def run_ours(name, options):
@@ -74,7 +76,7 @@ def in_child(runner, name, options, environment=None, timeout=None):
     return measured(command, environment, timeout)
 
 
-def run_r_mirt(model, options, timeout):
+def run_r_mirt(model, options, environment=None, timeout=None):
     structure = model.structure
     names = [item.name for item in structure.items]
     factors = {
@@ -86,9 +88,8 @@ def run_r_mirt(model, options, timeout):
         pd.DataFrame(model.data.y.dense().T, columns=names).to_csv(
             path := Path(folder, "data.csv"), index=False
         )
-        return measured(
-            [RSCRIPT, Path(__file__).with_name("r_mirt.R"), path, json.dumps(job)], timeout=timeout
-        )
+        script = Path(__file__).with_name("r_mirt.R")
+        return measured([RSCRIPT, script, path, json.dumps(job)], environment, timeout)
 
 
 def true_loglik(model, result):
@@ -111,24 +112,30 @@ def true_loglik(model, result):
     return posterior_rule(problem, patterns, values, 0).loglik(values)
 
 
+def tried(model, run, settings, timeout):
+    """A peer's results. Its quick settings also run with BLAS on one thread, which can halve the
+    time that small products take."""
+    for number, options in enumerate(settings):
+        result = run(options, None, timeout) | {"options": options, "number": number}
+        result["loglik"] = -np.inf if "stopped" in result else true_loglik(model, result)
+        yield result
+        if result["seconds"] < min(QUICK, timeout or QUICK):
+            again = result | run(options, os.environ | ONE_THREAD)
+            yield again | {"options": options | ONE_THREAD, "loglik": true_loglik(model, again)}
+
+
 def compare(name, timeout):
     workload = WORKLOADS[name]
     model = workload.model()()
     peer_model = workload.peer_model()() if workload.peer_model else model
     ours = in_child(run_ours, name, {})
     ours["loglik"] = true_loglik(model, ours)
-    peers = {
-        "R mirt": [
-            run_r_mirt(peer_model, o, timeout) | {"options": o} for o in workload.r_mirt if RSCRIPT
-        ],
-        "Python mirt": [
-            in_child(run_python_mirt, name, o, timeout=timeout) | {"options": o}
-            for o in workload.python_mirt
-            if importlib.util.find_spec("mirt")
-        ],
-    }
-    for result in (result for results in peers.values() for result in results):
-        result["loglik"] = -np.inf if "stopped" in result else true_loglik(peer_model, result)
+    peers = {}
+    if RSCRIPT:
+        peers["R mirt"] = partial(run_r_mirt, peer_model), workload.r_mirt
+    if importlib.util.find_spec("mirt"):
+        peers["Python mirt"] = partial(in_child, run_python_mirt, name), workload.python_mirt
+    peers = {package: list(tried(peer_model, *own, timeout)) for package, own in peers.items()}
     own_maximum = (
         peer_model.fit(random_seed=0, progressbar=False).loglik
         if workload.peer_model
@@ -152,7 +159,8 @@ def compare(name, timeout):
     yield row("pymc_glvm", ours, ours["loglik"] if workload.peer_model else best)
     for package, results in peers.items():
         accurate = [result for result in results if best - result["loglik"] < WITHIN]
-        fastest = min(accurate, key=lambda result: result["seconds"], default=None)
+        defaults = [result for result in results if result["number"] == 0]
+        fastest = min(accurate or defaults, key=lambda result: result["seconds"], default=None)
         for result in results:
             if result is results[0] or result is fastest:
                 yield row(package, result, best)

@@ -158,6 +158,12 @@ WORKLOADS = {
     "two": Workload(
         "Simulated, 2,000 × 30, 2 factors", lambda: explored(2000, 30, 2), *TWO_FACTORS
     ),
+    "graded-two": Workload(
+        "Simulated, 1,500 × 32, ordinal, 2 factors",
+        lambda: explored(1500, 32, 2, 5),
+        coarse((21, 3e-3)),
+        squarem((21, 1), (25, 1)),
+    ),
     "long-two": Workload(
         "Simulated, 20,000 × 40, 2 factors",
         lambda: explored(20_000, 40, 2),
