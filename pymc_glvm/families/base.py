@@ -165,6 +165,12 @@ class Family:
         lower = np.where(below, -np.inf, np.where(above, 0.0, lower))
         return lower, np.where(below, 0.0, np.where(above, -np.inf, upper))
 
+    def signed_tails(self, y: Floats, share: Floats, *inputs: Any) -> Floats | None:
+        """A quick way to residuals, if there is one, for flat arrays. Of the point that lies
+        `share` of P(Y = y) below P(Y <= y): the probability below it, or minus that above it if
+        that is smaller. NaN leaves a cell to `log_tails`."""
+        return None
+
     @np.errstate(all="ignore")
     def quantile(self, p: Any, *inputs: Any) -> Floats:
         """The least y with P(Y <= y) >= p."""

@@ -35,6 +35,12 @@ class Poisson(CountFamily):
     def _log_tails(self, y: Floats, *inputs: Any) -> Tails:
         return gamma_tails(y + 1, np.exp(inputs[0]))[::-1]
 
+    def signed_tails(self, y: Floats, share: Floats, *inputs: Any) -> Floats | None:
+        from pymc_glvm.kernels.residuals import poisson_tails
+
+        poisson_tails(y, inputs[0], tails := share.copy(), np.empty((4, 256)))
+        return tails
+
     def _moments(self, *inputs: Any) -> tuple[Any, Any, Any]:
         sd = np.exp(inputs[0] / 2)
         return sd * sd, sd, 1 / sd

@@ -108,9 +108,11 @@ class ThresholdFamily(Family):
         """The latent response's location and log scale, and the cuts on a trailing axis."""
         raise NotImplementedError
 
-    def _standard_cuts(self, *inputs: Any) -> Floats:
-        """The cuts in units of the noise around `mu`, on a trailing axis."""
+    def _standard_cuts(self, *inputs: Any, y: Floats | None = None) -> Floats:
+        """The cuts in units of the noise around `mu`, on a trailing axis. Given codes `y`, that
+        holds only the cut just above each."""
         mu, sigma, cuts = self.response(*inputs)
+        cuts = cuts if y is None else cut_above(y, np.asarray(cuts), np.inf)[..., None]
         return np.asarray((cuts - np.expand_dims(mu, -1)) * np.expand_dims(np.exp(-sigma), -1))
 
     def draw(self, rng: np.random.Generator, *inputs: Any) -> Floats:
@@ -131,9 +133,17 @@ class ThresholdFamily(Family):
         return _count_below(self._standard_cuts(*inputs), self.noise.quantile(p) - 1e-12) + 0 * p
 
     def _log_tails(self, y: Floats, *inputs: Any) -> Tails:
-        mu, sigma, cuts = self.response(*inputs)
-        x = (cut_above(y, np.asarray(cuts), np.inf) - mu) * np.exp(-sigma)
+        x = self._standard_cuts(*inputs, y=y)[..., 0]
         return self.noise.numpy_log_cdf(x), self.noise.numpy_log_cdf(-x)
+
+    def signed_tails(self, y: Floats, share: Floats, *inputs: Any) -> Floats | None:
+        from pymc_glvm.kernels.residuals import interval_tails
+
+        (mu, sigma, cuts), tails = self.response(*inputs), share.copy()
+        sigma = sigma if np.any(sigma) else np.empty(0)
+        edges, is_normal = np.hstack([-np.inf, cuts, np.inf]), self.normal_response is not None
+        interval_tails(y, mu, sigma, edges, is_normal, tails, np.empty((4, 256)))
+        return tails
 
     def _moments(self, *inputs: Any) -> tuple[Any, Any, Any]:
         cuts = np.moveaxis(self._standard_cuts(*inputs), -1, 0)

@@ -9,8 +9,6 @@ from scipy.special import ndtri_exp
 from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.families.base import Family
-from pymc_glvm.families.poisson import Poisson
-from pymc_glvm.families.threshold import ThresholdFamily
 from pymc_glvm.parallel import Parts, serial_blas
 from pymc_glvm.progress import progress
 from pymc_glvm.results.draws import posterior_draws
@@ -69,21 +67,13 @@ class Position:
 
 
 def normal_scores(family: Family, y: Floats, inputs: list[Floats], share: Floats) -> Floats:
-    """`Position.normal_score`. Categories and Poisson counts need its log scale only far out."""
-    if not (isinstance(family, ThresholdFamily | Poisson) and family.is_built_in):
+    """`Position.normal_score`. A family with `signed_tails` needs its log scale only far out."""
+    y = np.ascontiguousarray(y)
+    if not family.is_built_in or (tails := family.signed_tails(y, share, *inputs)) is None:
         return Position(family, y, inputs).normal_score(share)
-    from pymc_glvm.kernels.residuals import interval_tails, poisson_tails, scores_of_tails
+    from pymc_glvm.kernels.residuals import scores_of_tails
 
-    y, tails, scores = np.ascontiguousarray(y), share.copy(), np.empty(len(y))
-    work = np.empty((4, 256))
-    if isinstance(family, ThresholdFamily):
-        mu, sigma, cuts = family.response(*inputs)
-        sigma = sigma if np.any(sigma) else np.empty(0)
-        edges, is_normal = np.hstack([-np.inf, cuts, np.inf]), family.normal_response is not None
-        interval_tails(y, mu, sigma, edges, is_normal, tails, work)
-    else:
-        poisson_tails(y, inputs[0], tails, work)
-    scores_of_tails(tails, scores, work[0])
+    scores_of_tails(tails, scores := np.empty(len(y)), np.empty(256))
     if (far := np.flatnonzero(np.isnan(scores))).size:
         own = [array[far] for array in inputs[: len(family.links)]] + inputs[len(family.links) :]
         scores[far] = Position(family, y[far], own).normal_score(share[far])
