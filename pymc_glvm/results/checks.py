@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import batched, chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,15 @@ from pymc_glvm.errors import ModelError
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.progress import progress
 from pymc_glvm.results.answers import find_items
+from pymc_glvm.results.item_nodes import tabulate
+from pymc_glvm.results.lookups import row_sums
 from pymc_glvm.results.multiplicity import adjusted
+from pymc_glvm.results.pairs import pair_moments
 from pymc_glvm.results.posteriors import respondents
 from pymc_glvm.results.predictions import item_index
-from pymc_glvm.results.projection import Block, Joint
-from pymc_glvm.results.ranks import Ranks
+from pymc_glvm.results.projection import Block, Joint, Projection
 from pymc_glvm.results.reference import Reference, ScoreTest, check_generator, representatives
 from pymc_glvm.results.residuals import Position, legendre
-from pymc_glvm.spec.cells import as_array
 from pymc_glvm.spec.predictors import item_inputs
 
 if TYPE_CHECKING:
@@ -56,23 +57,36 @@ def item_fit(fit: "Fit", items: Any = None, random_seed: Seed = None) -> pd.Data
     with serial_blas(), progress("Item fit", delay=2) as report:
         test = ScoreTest(fit, "test item fit", random_seed, report)
         # One pass over the gradients serves a whole batch.
-        per_item = test.rule.data.y.counts.sum() / len(structure.items)
-        batches = list(batched(chosen, int(np.clip(_BATCH_CELLS / per_item, 4, 32))))
-        rows = list(chain(*test.map("items", partial(_test_items, test), batches)))
+        per_item = test.data.y.counts.sum() / len(structure.items)
+        size = min(int(np.clip(_BATCH_CELLS / per_item, 4, 32)), -(-len(chosen) // 2))
+        everyone = test.expected_counts(chosen) if test.is_sample else {}
+        run = partial(_test_items, test, test.projection, everyone)
+        rows = list(chain(*test.map("items", run, list(batched(chosen, size)))))
     columns = ["n", "statistic", "df", "pvalue", "departure"]
     table = pd.DataFrame(rows, item_index(structure, chosen), columns)
     table.insert(4, "pvalue_holm", adjusted(table["pvalue"].to_numpy(), "holm"))
     return table
 
 
-def _test_items(test: ScoreTest, batch: tuple[int, ...]) -> list[tuple[Any, ...]]:
-    names, blocks = zip(*(_departures(test, i) for i in batch), strict=True)
-    joints = test.projection.together(list(blocks))
-    return list(map(partial(_test_item, test), names, blocks, joints))
+def _test_items(
+    test: ScoreTest, projection: Projection, everyone: dict[int, Floats], batch: tuple[int, ...]
+) -> list[tuple[Any, ...]]:
+    found = [_departures(test, i, everyone.get(i)) for i in batch]
+    joints = projection.together([own.block for own in found])
+    return list(map(partial(_test_item, test), found, joints))
 
 
-def _departures(test: ScoreTest, i: int) -> tuple[list[str], Block]:
-    """Their names, and each one's posterior mean in each row that has an answer."""
+class _Departures(NamedTuple):
+    names: list[str]
+    block: Block
+    """Each one's posterior mean in each pooled row that has an answer."""
+    sums: Floats
+    """Over the observed respondents."""
+    n: float
+
+
+def _departures(test: ScoreTest, i: int, everyone: Floats | None) -> _Departures:
+    """`everyone` has the item's expected counts, if the pooled rows are only a sample."""
     item = test.structure.items[i]
     # A binary answer has nothing but its mean.
     degree = 1 if len(item.categories or ()) == 2 else 4
@@ -89,14 +103,19 @@ def _departures(test: ScoreTest, i: int) -> tuple[list[str], Block]:
         trends = np.vstack([np.ones(len(ranks)), legendre(ranks, 3)])
         return position.polynomials(degree)[own - 1] * trends[trend]
 
-    return names, (nodes.rows, nodes.means(products, along))
+    if everyone is None:
+        means, counts = nodes.means(products, along), test.counts[nodes.rows]
+        return _Departures(names, (nodes.rows, means), means @ counts, counts.sum())
+    table = tabulate(item, nodes.inputs, products, along)
+    block = nodes.rows, nodes.looked_up(table)
+    return _Departures(names, block, np.tensordot(table, everyone), everyone.sum())
 
 
 def _test_item(
-    test: ScoreTest, names: list[str], block: Block, joint: Joint
+    test: ScoreTest, departures: _Departures, joint: Joint
 ) -> tuple[int, float, float, float, str | None]:
-    (rows, quantities), (totals, covariance, parts, shares) = block, joint
-    n = float(test.counts[rows].sum())
+    (names, (rows, quantities), sums, n), (shifts, covariance, parts, shares) = departures, joint
+    totals = sums / np.sqrt(test.n) - shifts
     sizes, axes = np.linalg.eigh(covariance)
     # What estimation has nearly absorbed would add degrees of freedom and no power.
     least = max(0.05 * sizes[-1], _LEAST_VARIANCE * n / test.n)
@@ -109,7 +128,7 @@ def _test_item(
     statistic = ((whiten @ totals) ** 2).sum() / scale
     # What is left of a quantity that a parameter absorbs no longer means what its name says.
     variances = np.maximum(np.diag(covariance), 1e-12)
-    left = variances / np.maximum(quantities**2 @ test.projection.shares[rows], least)
+    left = variances / np.maximum(quantities**2 @ test.shares[rows], least)
     worst = names[np.argmax(totals**2 / variances * (left >= 0.5 * left.max()))]
     return round(n), statistic, df / scale, chdtrc(df / scale, statistic), worst
 
@@ -131,27 +150,22 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
 
     with serial_blas(), progress("Residual dependence", delay=2) as report:
         test = ScoreTest(fit, "test residual dependence", random_seed, report)
-        ranks, present = Ranks(test, chosen), test.rule.data.y.present[chosen]
-        counted = (present * test.counts).T
-        both, spreads = as_array(present @ counted), as_array(ranks.squares.T @ counted)
-        crossed, z = np.zeros((2, *both.shape))
-
-        def with_later(i: int) -> None:
-            products, later = ranks.with_later(i), slice(i + 1, None)
-            crossed[i, later] = test.counts @ products
-            z[i, later] = _standard_normal(test, products, both[i, later])
-
-        list(test.map("pairs", with_later, range(len(chosen) - 1)))
+        observed, totals, variance, skewness = pair_moments(test, sorted(chosen))
     first, second = np.triu_indices(len(chosen), 1)
-    with np.errstate(invalid="ignore"):
-        correlation = crossed / np.sqrt(spreads * spreads.T)
+    place = np.argsort(np.argsort(chosen))
+    at = tuple(np.sort([place[first], place[second]], axis=0))
+    n = observed.n[at]
+    with np.errstate(all="ignore"):
+        correlation = (observed.powers[0] / np.sqrt(observed.squares * observed.squares.T))[at]
+        z = _standard_normal((totals / np.sqrt(variance))[at], skewness[at] / np.sqrt(test.n))
+    z = np.where((n > 0) & (variance[at] > _LEAST_VARIANCE * n / test.n), z, np.nan)
     names = item_index(structure, chosen)
-    pvalue = 2 * ndtr(-np.abs(z[first, second]))
+    pvalue = 2 * ndtr(-np.abs(z))
     return pd.DataFrame(
         {
-            "n": both[first, second].round().astype(int),
-            "correlation": correlation[first, second],
-            "z": z[first, second],
+            "n": n.round().astype(int),
+            "correlation": correlation,
+            "z": z,
             "pvalue": pvalue,
             "pvalue_holm": adjusted(pvalue, "holm"),
         },
@@ -159,15 +173,10 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
     )
 
 
-@np.errstate(all="ignore")
-def _standard_normal(test: ScoreTest, products: Any, n: Floats) -> Floats:
-    totals, variance, third = test.projection.apart(products)
-    z = totals / np.sqrt(variance)
-    # Rare answers make the total skewed; Wilson and Hilferty's cube root undoes that.
-    skewness = third / variance**1.5 / np.sqrt(test.n)
+def _standard_normal(z: Floats, skewness: Floats) -> Floats:
+    """Rare answers make a total skewed; Wilson and Hilferty's cube root undoes that."""
     root = np.cbrt(np.maximum(1 + skewness * z / 2, 0.1))
-    z = 3 * z / (root * root + root + 1) + skewness / 6
-    return np.where((n > 0) & (variance > _LEAST_VARIANCE * n / test.n), z, np.nan)
+    return 3 * z / (root * root + root + 1) + skewness / 6
 
 
 def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.DataFrame:
@@ -182,7 +191,7 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
     mean_square, pvalue = np.full((2, len(n)), np.nan)
 
     if (answered := np.flatnonzero(n)).size:
-        rows, k = everyone.take(answered), n[answered]
+        rows, k = everyone if n.all() else everyone.take(answered), n[answered]
         weights = np.maximum(rows.weights, 1)
         bands = np.floor(1.5 * np.log2(k.max() / k))
         members = [np.flatnonzero(bands == band) for band in np.unique(bands)]
@@ -192,25 +201,35 @@ def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.Dat
         ]
         with serial_blas(), progress("Person fit", delay=2) as report:
             reference = Reference(fit, rows.unweighted(), np.concatenate(twins), rng, report)
-            totals = _sums_of_squares(reference)
-        counts = reference.rule.data.y.counts
-        excess = (totals - counts) / np.sqrt(counts)
-        simulated = np.split(excess[reference.simulated], np.cumsum(sizes)[:-1])
-        for own, others in zip(members, simulated, strict=True):
-            better = np.searchsorted(np.sort(others), excess[reference.observed[own]])
+            observed, simulated = _sums_of_squares(reference)
+        counts = reference.data.y.counts[reference.simulated]
+        # The margin keeps rounding from breaking the ties between equal answers.
+        excess = (observed - k) / np.sqrt(k) - 1e-9
+        by_band = np.split((simulated - counts) / np.sqrt(counts), np.cumsum(sizes)[:-1])
+        for own, others in zip(members, by_band, strict=True):
+            better = np.searchsorted(np.sort(others), excess[own])
             pvalue[answered[own]] = 1 - better / (len(others) + 1)
-        mean_square[answered] = totals[reference.observed] / k
+        mean_square[answered] = observed / k
     return pd.DataFrame({"n": n, "mean_square": mean_square, "pvalue": pvalue}, everyone.index)
 
 
-def _sums_of_squares(reference: Reference) -> Floats:
-    """By distinct row: the posterior mean of the sum of the squared residuals."""
+def _sums_of_squares(reference: Reference) -> tuple[Floats, Floats]:
+    """For the observed and the simulated: the posterior mean of the summed squared residuals."""
+
+    def square(position: Position) -> Floats:
+        return position.mean_square()[None]
 
     def of_item(i: int) -> tuple[Ints, Floats]:
         nodes = reference.nodes(i)
-        return nodes.rows, nodes.means(lambda position: position.mean_square()[None])[0]
+        return nodes.rows, nodes.means(square)[0]
 
-    totals = np.zeros(len(reference.counts))
-    for rows, squares in reference.map("residuals", of_item, range(len(reference.rule.data.y))):
-        totals[rows] += squares
-    return totals
+    items, totals = list(range(len(reference.data.y))), np.zeros(len(reference.data))
+    if reference.is_tabulated:
+        lookup, runs = reference.lookup(items, square)
+        totals = row_sums(lookup, runs(reference.shares))
+        if reference.is_sample:
+            return row_sums(lookup, reference.everyone_runs()), totals[reference.simulated]
+    else:
+        for rows, squares in reference.map("residuals", of_item, items):
+            totals[rows] += squares
+    return totals[reference.observed], totals[reference.simulated]

@@ -53,7 +53,12 @@ def cheaper_grid(problem: Problem, data: Data, values: Floats, least: int = 64) 
     is_discrete = all(item.family.support.discrete for item in structure.forms.examples)
     if not is_discrete or n_nodes > max(least, 64):
         return None
-    lattice = Lattice.for_posteriors(problem, data, values)
+    return grid_within(problem, data, values, n_nodes)
+
+
+def grid_within(problem: Problem, data: Data, values: Floats, n_nodes: int = 64) -> Grid | None:
+    """An accurate grid, if it costs no more than importance sampling with so many nodes."""
+    structure, lattice = problem.structure, Lattice.for_posteriors(problem, data, values)
     # Rough nanoseconds. Covariates and large counts may give everyone tables of their own.
     cost = 12 * lattice.size() * len(data)
     if structure.covariates or not structure.is_categorical:

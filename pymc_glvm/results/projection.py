@@ -1,7 +1,8 @@
 """What is left of quantities after their regression on the respondents' gradients.
 
-A quantity's total is over the observed respondents and divided by root n. Its rows' contributions,
-`parts`, have moments under `shares` that give the total's distribution.
+A quantity's total is over the observed respondents and divided by root n. The regression takes a
+`shift` off it. The rows' contributions to what is left, `parts`, have moments under `shares` that
+give its distribution.
 """
 
 from collections.abc import Iterator
@@ -19,14 +20,14 @@ from pymc_glvm.estimation.scores import Scorer
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.spec.cells import as_array
+from pymc_glvm.spec.cells import gram_of_columns
 
 type Block = tuple[Ints, Floats]
 """Some rows, and quantities by those rows. All other rows have zeros."""
 
 
 class Joint(NamedTuple):
-    totals: Floats
+    shifts: Floats
     covariance: Floats
     parts: Floats
     shares: Floats
@@ -36,18 +37,29 @@ class Joint(NamedTuple):
 class Projection:
     """For a full table of cells."""
 
-    def __init__(self, rule: Rule, values: Floats, weights: Floats, counts: Floats) -> None:
-        """`weights` are the rows' pooled numbers of respondents, and `counts` the observed ones."""
-        self.shares, self._counts = weights / weights.sum(), counts / np.sqrt(counts.sum())
-        rank = self._prepare(rule, values)
-        self._inflation = np.sqrt(weights.sum() / (weights.sum() - rank))
-        self._totals, self._means = self._counts @ self._basis, self.shares @ self._basis
+    def __init__(
+        self,
+        rule: Rule,
+        values: Floats,
+        shares: Floats,
+        size: float,
+        counts: Floats,
+        gradient: Floats | None = None,
+    ) -> None:
+        """`shares` are those of the rows among `size` pooled respondents. The total gradient is by
+        default that of the rows, each times its `counts`."""
+        self.shares = shares
+        scores = self._scores(rule, values)
+        whiten = _whitener(scores, shares)
+        self._inflation = np.sqrt(size / (size - whiten.shape[1]))
+        self._prepare(scores, whiten, counts @ scores if gradient is None else gradient)
 
-    def _prepare(self, rule: Rule, values: Floats) -> int:
-        scores = row_scores(rule, values)
-        whiten = _whitener(scores, self.shares)
+    def _scores(self, rule: Rule, values: Floats) -> Any:
+        return row_scores(rule, values)
+
+    def _prepare(self, scores: Any, whiten: Floats, gradient: Floats) -> None:
         self._basis: Any = scores @ whiten
-        return whiten.shape[1]
+        self._totals = gradient @ whiten
 
     def together(self, blocks: list[Block]) -> Iterator[Joint]:
         """The joint distribution within each block."""
@@ -56,12 +68,12 @@ class Projection:
         views = np.split(table, ends[:-1])
         for view, (rows, quantities) in zip(views, blocks, strict=True):
             view[:, rows if len(rows) < len(self.shares) else slice(None)] = quantities
-        table -= ((table * self.shares) @ self._basis) @ self._basis.T
-        for parts in views:
-            totals = parts @ self._counts
+        slopes = (table * self.shares) @ self._basis
+        table -= slopes @ self._basis.T
+        for parts, shifts in zip(views, np.split(slopes @ self._totals, ends[:-1]), strict=True):
             parts -= (parts @ self.shares)[:, None]
             parts *= self._inflation
-            yield Joint(totals, (parts * self.shares) @ parts.T, parts, self.shares)
+            yield Joint(shifts, (parts * self.shares) @ parts.T, parts, self.shares)
 
     @cached_property
     def _single(self) -> tuple[Any, Any]:
@@ -69,17 +81,17 @@ class Projection:
         return self._basis.astype(np.float32), self.shares.astype(np.float32)
 
     def apart(self, quantities: Any) -> tuple[Floats, Floats, Floats]:
-        """From rows by quantities: each one's total, variance and third moment."""
+        """From rows by quantities: each one's shift, variance and third moment."""
         basis, shares = self._single
         slopes = basis.T @ (quantities * shares[:, None])
         rest = basis @ slopes
         np.subtract(quantities, rest, out=rest)
-        totals, mean = np.array([self._counts, shares], np.float32) @ rest
-        rest -= mean
+        rest -= shares @ rest
         powers = rest * rest
         variance = shares @ powers
         powers *= rest
-        return totals, variance * self._inflation**2, shares @ powers * self._inflation**3
+        third = shares @ powers
+        return self._totals @ slopes, variance * self._inflation**2, third * self._inflation**3
 
 
 class SparseProjection(Projection):
@@ -89,23 +101,27 @@ class SparseProjection(Projection):
     contributions are as good as normal.
     """
 
-    def _prepare(self, rule: Rule, values: Floats) -> int:
-        self._basis = sparse.vstack(rule.map(values, _sparse_scores), "csr")
-        whiten = _whitener(self._basis, self.shares)
-        self._inverse = whiten @ whiten.T
-        return whiten.shape[1]
+    def _scores(self, rule: Rule, values: Floats) -> Any:
+        return sparse.vstack(rule.map(values, _sparse_scores), "csr")
+
+    def _prepare(self, scores: Any, whiten: Floats, gradient: Floats) -> None:
+        self._basis, self._inverse = scores, whiten @ whiten.T
+        self._totals, self._means = gradient, self.shares @ scores
 
     def together(self, blocks: list[Block]) -> Iterator[Joint]:
-        crosses = [(own * self.shares[rows]) @ self._basis[rows] for rows, own in blocks]
+        scores = [self._basis[rows] for rows, _ in blocks]
+        crosses = [
+            (own * self.shares[rows]) @ s for (rows, own), s in zip(blocks, scores, strict=True)
+        ]
         ends = np.cumsum([len(cross) for cross in crosses])[:-1]
         every_slope = np.split(np.vstack(crosses) @ self._inverse, ends)
-        for (rows, own), cross, slopes in zip(blocks, crosses, every_slope, strict=True):
+        for (rows, own), s, cross, slopes in zip(blocks, scores, crosses, every_slope, strict=True):
             shares = self.shares[rows]
             mean = own @ shares - slopes @ self._means
             covariance = (own * shares) @ own.T - cross @ slopes.T - np.outer(mean, mean)
-            parts = own - (self._basis[rows] @ slopes.T + mean).T
-            totals = own @ self._counts[rows] - slopes @ self._totals
-            yield Joint(totals, covariance * self._inflation**2, parts * self._inflation, shares)
+            parts = own - (s @ slopes.T + mean).T
+            shifts = slopes @ self._totals
+            yield Joint(shifts, covariance * self._inflation**2, parts * self._inflation, shares)
 
     def apart(self, quantities: Any) -> tuple[Floats, Floats, Floats]:
         listed = quantities.T.tocsr().astype(float)
@@ -124,7 +140,7 @@ class SparseProjection(Projection):
         rest = listed.data - scores.sum(axis=1) - mean[which]
         variance = listed**2 @ self.shares - np.einsum("kp,kp->k", cross, slopes) - mean**2
         found[:, used] = (
-            listed @ self._counts - slopes @ self._totals,
+            slopes @ self._totals,
             variance * self._inflation**2,
             np.bincount(which, shares * rest * rest * rest, len(used)) * self._inflation**3,
         )
@@ -135,8 +151,11 @@ def _whitener(scores: Any, shares: Floats) -> Floats:
     """Parameters by combinations of their gradients that are orthonormal under `shares`."""
     if not (size := scores.shape[1]):
         return np.empty((0, 0))
-    weighted = scores * np.sqrt(shares)[:, None]
-    gram = as_array(weighted.T @ weighted)
+    if sparse.issparse(scores):
+        gram = gram_of_columns(scores.T, shares)
+    else:
+        weighted = scores * np.sqrt(shares)[:, None]
+        gram = weighted.T @ weighted
     sds = np.maximum(np.sqrt(gram.diagonal()), 1e-150)
     # An exploratory model's rotations leave some combinations with nothing but rounding.
     root, order, rank, _ = lapack.dpstrf(gram / sds / sds[:, None], tol=1e-9)

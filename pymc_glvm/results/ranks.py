@@ -7,11 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from pymc_glvm.arrays import Floats
 from pymc_glvm.results.reference import ScoreTest
+from pymc_glvm.results.residuals import Position
 from pymc_glvm.spec.cells import Column
 
 _PANEL = 32
 """Items in one panel of a full table. Products skip the panels of earlier items."""
+
+
+def rank(position: Position) -> Floats:
+    return position.polynomials(1)
 
 
 class Ranks:
@@ -23,14 +29,9 @@ class Ranks:
         self._panels: list[Any] = []
         """Nodes by items, times the roots of the nodes' weights."""
         self._columns: list[Column] = []
-        squares: list[Column] = []
-        for batch in batched(test.map("residuals", partial(_of_item, test), chosen), self._width):
-            columns = [ranks for ranks, _ in batch]
-            squares += [own for _, own in batch]
-            self._panels.append(panel := self._table(columns, self._bounds[-1]))
+        for columns in batched(test.map("residuals", partial(_of_item, test), chosen), self._width):
+            self._panels.append(panel := self._table(list(columns), self._bounds[-1]))
             self._columns += columns if test.is_sparse else [(slice(None), own) for own in panel.T]
-        self.squares = self._table(squares, len(test.counts))
-        """Rows by items: the posterior mean squares."""
 
     def _table(self, columns: list[Column], length: int) -> Any:
         if self._is_sparse:
@@ -56,8 +57,6 @@ class Ranks:
         return products[0] if self._is_sparse else np.hstack(products)
 
 
-def _of_item(test: ScoreTest, i: int) -> tuple[Column, Column]:
+def _of_item(test: ScoreTest, i: int) -> Column:
     nodes = test.nodes(i)
-    (ranks,) = nodes.singly(np.sqrt(nodes.weights)).means(lambda position: position.polynomials(1))
-    squares = np.add.reduceat(ranks * ranks, nodes.bounds[:-1])
-    return (nodes.at, ranks.astype(np.float32)), (nodes.rows, squares)
+    return nodes.at, nodes.singly(np.sqrt(nodes.weights)).means(rank)[0].astype(np.float32)

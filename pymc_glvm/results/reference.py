@@ -1,24 +1,36 @@
 """The reference for model checks: the respondents, pooled with others drawn from the fit."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import batched
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
+from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.kernels.lookups import Lookup
 from pymc_glvm.parallel import map_parts, split_rows
 from pymc_glvm.progress import Report
-from pymc_glvm.results.item_nodes import ItemNodes
-from pymc_glvm.results.posteriors import AllNodes, Thinned, generator
+from pymc_glvm.results.item_nodes import ItemNodes, Quantities, tabulate
+from pymc_glvm.results.lookups import (
+    GridNodes,
+    Runs,
+    expected_counts,
+    grid_runs,
+    held_runs,
+    lookup_of,
+)
+from pymc_glvm.results.posteriors import AllNodes, Thinned, generator, grid_within
 from pymc_glvm.results.projection import Projection, SparseProjection
+from pymc_glvm.results.subsample import subsample
 from pymc_glvm.spec import simulation
-from pymc_glvm.spec.cells import SparseCells, gathered
+from pymc_glvm.spec.cells import Column, SparseCells, gathered
 from pymc_glvm.spec.data import Data
-from pymc_glvm.spec.predictors import item_inputs
+from pymc_glvm.spec.predictors import FactorDistribution, item_inputs
 
 if TYPE_CHECKING:
     from pymc_glvm.results.fit import Fit
@@ -46,52 +58,112 @@ class Reference:
     """Distinct rows of answers, observed or simulated, with nodes for their posteriors.
 
     Each simulated respondent has the covariates and missing cells of one of the rows `like`.
+
+    Categorical items on a shared grid have few enough residuals to tabulate. Sums over the observed
+    respondents then take one quick pass, and only a sample of them needs to be pooled.
     """
+
+    rule: Grid | Thinned
+    all_nodes: AllNodes
 
     def __init__(
         self, fit: "Fit", data: Data, like: Ints, rng: np.random.Generator, report: Report
     ) -> None:
         # Checks do not depend on rotation, and only the unrotated values have free parameters.
         self.structure, self.values = structure, values = fit.structure, fit.unrotated.values
-        self.report, twins = report, data.take(like)
+        self.report, twins, problem = report, data.take(like), Problem(structure)
         self.z, self.x = simulation.draw_factors(structure, values, twins, rng), twins.x
         """The simulated respondents' factors and covariates."""
-        columns, everyone = [], np.arange(max(len(data), len(twins)))
-        for i, (item, (rows, y)) in enumerate(zip(structure.items, data.y.columns(), strict=True)):
-            own = everyone[: len(twins)][twins.y.of_item(i)[0]]
-            drawn = item.family.draw(
-                rng, *item_inputs(structure, values, i, self.z[own], self.x[:, own])
-            )
-            columns.append(
-                (np.append(everyone[: len(data)][rows], len(data) + own), np.append(y, drawn))
-            )
-        shape = len(structure.items), len(data) + len(twins)
-        patterns, place = Data(
-            gathered(columns, shape, data.totals.cells + twins.totals.cells),
-            np.hstack([data.x, twins.x]),
-            np.append(data.group, twins.group),
-            np.append(data.weights, np.ones(len(like))),
-            pd.RangeIndex(len(data) + len(like)),
-        ).patterns()
-        costs = np.array([item.family.tail_cost for item in structure.items])
-        n_draws = int(np.clip(_CELLS / (costs @ patterns.y.present).sum(), 8, 256))
-        self.rule = Thinned(Problem(structure), patterns, values, n_draws, rng, report)
-        self.observed, self.simulated = np.split(np.argsort(self.rule.order)[place], [len(data)])
-        """Each respondent's place among the distinct rows."""
-        self.counts = np.bincount(self.observed, data.weights, len(patterns))
-        """How many observed respondents each distinct row has."""
-        self.all_nodes = AllNodes(self.rule, values)
+        drawn = [self._draw(twins, i, rng) for i in range(len(structure.items))]
+        grid, terms = None, (term for item in structure.forms.examples for term in item.terms)
+        if structure.is_categorical and not any(term.covariates for term in terms):
+            kept, chances = subsample(data, rng)
+            self.data, place = _pooled(kept, twins, drawn)
+            # A sample could miss a covariate that puts someone beyond the grid's rim.
+            probe = data if structure.covariates and kept is not data else self.data
+            grid = grid_within(problem, probe.unweighted(), values)
+        if grid is not None:
+            self.rule = grid.on(self.data, values)
+            self.all_nodes = GridNodes(self.rule, values)
+        else:
+            kept, chances = data, np.ones(len(data))
+            patterns, place = _pooled(data, twins, drawn)
+            costs = np.array([item.family.tail_cost for item in structure.items])
+            n_draws = int(np.clip(_CELLS / (costs @ patterns.y.present).sum(), 8, 256))
+            self.rule = Thinned(problem, patterns, values, n_draws, rng, report)
+            self.data, place = self.rule.data, np.argsort(self.rule.order)[place]
+            self.all_nodes = AllNodes(self.rule, values)
+        self.is_sample = kept is not data
+        self._everyone = grid.on(data, values) if grid and self.is_sample else None
+        self.observed, self.simulated = np.split(place, [len(kept)])
+        """Each pooled respondent's place among the distinct rows."""
+        self.counts: Any = np.bincount(self.observed, kept.weights, len(self.data))
+        """How many observed respondents each distinct row stands for."""
+        self.simulated_counts: Any = np.bincount(
+            self.simulated, np.ones(len(twins)), len(self.data)
+        )
+        total = self.data.weights.sum()
+        self.shares = self.data.weights / total
+        self.effective_size = float(total**2 / (total + kept.weights**2 @ (1 - chances)))
+        """The equally weighted respondents who would give moments as precisely."""
+
+    def _draw(self, twins: Data, i: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        own = np.arange(len(twins))[twins.y.of_item(i)[0]]
+        inputs = item_inputs(self.structure, self.values, i, self.z[own], self.x[:, own])
+        return own, self.structure.items[i].family.draw(rng, *inputs)
+
+    @property
+    def is_tabulated(self) -> bool:
+        return isinstance(self.all_nodes, GridNodes)
+
+    def everyone_runs(self) -> Runs:
+        """All the observed respondents, if only a sample of them is pooled."""
+        assert self._everyone is not None
+        return grid_runs(self._everyone, self.values)
+
+    def lookup(
+        self, chosen: list[int], function: Quantities
+    ) -> tuple[Lookup, Callable[[Floats], Runs]]:
+        """One function of some items' answers, and what makes the pooled rows' runs from counts."""
+        data, nodes = self.data, self.all_nodes
+        if isinstance(nodes, GridNodes):
+            found = self.map("residuals", lambda i: self._table(i, function), chosen)
+            tables = dict(zip(chosen, found, strict=True))
+            cells, points, stride = data.y, nodes.points, nodes.z.shape[1]
+        else:
+            # Every node has a value of its own, and a cell says where those of its row begin.
+            def of_item(i: int) -> tuple[Floats, Column]:
+                own = self.nodes(i)
+                values = own.singly(np.ones(len(own.weights))).means(function)
+                return values, (own.rows, own.bounds[:-1].astype(float))
+
+            values, columns = zip(*self.map("residuals", of_item, chosen), strict=True)
+            tables, size = dict(enumerate(values)), sum(len(rows) for rows, _ in columns)
+            cells = gathered(columns, (len(chosen), len(data)), size)
+            points, stride = np.arange(len(nodes.rows)) - nodes.bounds[nodes.rows], 1
+        runs = partial(held_runs, cells, nodes=nodes, points=points)
+        return lookup_of(tables, len(cells), stride), runs
+
+    def _grid_inputs(self, i: int) -> list[Floats]:
+        return item_inputs(self.structure, self.values, i, self.all_nodes.z.T, self.x[:, :0])
+
+    def _table(self, i: int, function: Quantities) -> Floats:
+        return tabulate(self.structure.items[i], self._grid_inputs(i), function)
 
     def nodes(self, i: int) -> ItemNodes:
         """Those of the rows that have an answer to an item."""
-        data, nodes, item = self.rule.data, self.all_nodes, self.structure.items[i]
+        data, nodes, item = self.data, self.all_nodes, self.structure.items[i]
         rows, y = data.y.of_item(i)
         at: Ints | slice
         if isinstance(rows, slice):
             at, bounds, rows = rows, nodes.bounds, np.arange(len(data))
         else:
             at, bounds = nodes.places(rows)
-        z, weights = nodes.z[:, at].T, nodes.weights[at]
+        weights = nodes.weights[at]
+        if isinstance(nodes, GridNodes):
+            on_grid = nodes.z.T, self._grid_inputs(i), nodes.points[at]
+            return ItemNodes(item, rows, y, bounds, at, weights, *on_grid)
+        z = nodes.z[:, at].T
         # Covariates can be many, so they are never held for all the nodes at once.
         who, most = nodes.rows[at], max(_CELLS_AT_ONCE // max(len(data.x), 1), 1024)
         blocks = [
@@ -111,6 +183,22 @@ class Reference:
             yield from map_parts(function, batch)
 
 
+def _pooled(data: Data, twins: Data, drawn: list[tuple[Ints, Floats]]) -> tuple[Data, Ints]:
+    """The distinct rows of `data` and of `twins` with the answers `drawn`, and each one's place."""
+    everyone, size = np.arange(len(data)), len(data) + len(twins)
+    columns = (
+        (np.append(everyone[rows], len(data) + own), np.append(y, new))
+        for (rows, y), (own, new) in zip(data.y.columns(), drawn, strict=True)
+    )
+    return Data(
+        gathered(columns, (len(drawn), size), data.totals.cells + twins.totals.cells),
+        np.hstack([data.x, twins.x]),
+        np.append(data.group, twins.group),
+        np.append(data.weights, np.ones(len(twins))),
+        pd.RangeIndex(size),
+    ).patterns()
+
+
 class ScoreTest(Reference):
     """Tests whether quantities with mean zero under the model sum to zero over the respondents.
 
@@ -128,13 +216,41 @@ class ScoreTest(Reference):
                 f"Cannot {action} under sampling weights or clusters: the reference assumes "
                 "independent, equally weighted respondents. Look at residuals() instead."
             )
-        data = data.take(np.flatnonzero(data.answered))
+        data = data.counted()
         like = representatives(data.weights, self.n_simulated(fit), rng)
         super().__init__(fit, data, like, rng, report)
         self.n = data.n_obs
-        self.is_sparse = isinstance(self.rule.data.y, SparseCells)
+        self.is_sparse = isinstance(self.data.y, SparseCells)
+
+    @cached_property
+    def projection(self) -> Projection:
+        gradient = None
+        if (everyone := self._everyone) is not None:
+            sums = everyone.sums(self.values)
+            gradient = everyone.problem.gradient(self.values, sums) / np.sqrt(self.n)
         kind = SparseProjection if self.is_sparse else Projection
-        self.projection = kind(self.rule, self.values, self.rule.data.weights, self.counts)
+        counts = self.counts / np.sqrt(self.n)
+        return kind(self.rule, self.values, self.shares, self.effective_size, counts, gradient)
+
+    def expected_counts(self, chosen: list[int]) -> dict[int, Floats]:
+        """If a sample is pooled: all observed respondents, by each item's codes and by points."""
+        items, n_points = self.structure.items, self.all_nodes.z.shape[1]
+        tables = {i: np.empty((len(items[i].categories or ()), n_points)) for i in sorted(chosen)}
+        like = lookup_of(tables, len(items), n_points)
+        found = expected_counts(like, self.everyone_runs())
+        return {i: found[like.starts[i] :][: t.size].reshape(t.shape) for i, t in tables.items()}
+
+    def missing_share(self) -> float:
+        """The largest share of the factors' variance, in any direction, that answers leave."""
+        nodes = self.all_nodes
+        z = nodes.z.take(nodes.points, axis=1) if isinstance(nodes, GridNodes) else nodes.z
+        means = np.add.reduceat(weighted := z * nodes.weights, nodes.bounds[:-1], axis=1)
+        weighted *= self.shares.repeat(np.diff(nodes.bounds))
+        within = weighted @ z.T - (means * self.shares) @ means.T
+        covariances = FactorDistribution(self.structure).covariances(self.values)
+        groups = np.bincount(self.data.group, self.shares, len(covariances))
+        prior = np.tensordot(groups, covariances, 1)
+        return float(np.linalg.eigvals(np.linalg.solve(prior, within)).real.max())
 
     @staticmethod
     def n_simulated(fit: "Fit") -> int:
