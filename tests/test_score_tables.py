@@ -11,8 +11,9 @@ import pymc_glvm as glvm
 from pymc_glvm.estimation import plans, roots
 from pymc_glvm.estimation.distinct import Distinct
 from pymc_glvm.estimation.grid import Grid
-from pymc_glvm.estimation.information import information, row_scores
+from pymc_glvm.estimation.information import information, row_scores, score_variance
 from pymc_glvm.estimation.lattice import Lattice
+from pymc_glvm.estimation.linalg import positive_inverse, sandwich
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.start import starting_values
 
@@ -67,7 +68,8 @@ def test_tables_give_the_information_and_the_gradients(case, most, monkeypatch):
     grid, values = grid_of(*CASES[case])
     problem, table = grid.problem, grid.problem.table
     follow(monkeypatch, None)
-    exact, scores = information(grid, values).observed, row_scores(grid, values)
+    (exact, expansion), scores = information(grid, values), row_scores(grid, values)
+    middle = score_variance(grid, values, expansion)
     scale = np.sqrt(np.abs(np.outer(np.diag(exact), np.diag(exact))))
 
     def gradient(theta):
@@ -80,6 +82,7 @@ def test_tables_give_the_information_and_the_gradients(case, most, monkeypatch):
         observed = information(grid, values).observed
         assert np.abs((observed - exact) / scale).max() < 1e-5
         assert np.abs((observed + hessian) / scale).max() < 1e-3
+        assert np.abs((score_variance(grid, values, expansion) - middle) / scale).max() < 1e-5
     assert row_scores(grid, values) == pytest.approx(scores, abs=1e-7)
 
 
@@ -116,3 +119,12 @@ def test_long_data_go_by_pairs_wide_by_roots_and_small_over_points():
     assert ways(8000, 30) == {"pairs"}
     assert ways(1000, 400) == {"roots"}
     assert ways(300, 30) == {None}
+
+
+def test_inverse_and_sandwich_of_a_matrix_in_several_strips():
+    rng = np.random.default_rng(0)
+    units = 10 ** rng.uniform(-4, 4, 450)
+    a, b = (np.cov(rng.normal(size=(450, 900))) for _ in range(2))
+    inverse = positive_inverse(a * np.outer(units, units)) * np.outer(units, units)
+    assert np.abs(inverse - np.linalg.inv(a)).max() < 1e-9
+    assert np.abs(sandwich(a, b) - a @ b @ a).max() < 1e-12

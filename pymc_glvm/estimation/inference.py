@@ -10,6 +10,7 @@ from pymc_glvm.estimation import choice, identification
 from pymc_glvm.estimation.adaptive import Importance, power_of_two
 from pymc_glvm.estimation.information import Information, information, score_variance
 from pymc_glvm.estimation.lattice import Lattice
+from pymc_glvm.estimation.linalg import sandwich
 from pymc_glvm.estimation.loglik import Loglik, importance_loglik
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.quadrature import refine
@@ -119,7 +120,7 @@ class Inference:
         with serial_blas():
             covariance, lost = identification.invert_information(self.information)
             if self.score_variance is not None:
-                covariance = covariance @ self.score_variance @ covariance
+                covariance = sandwich(covariance, self.score_variance)
         covariance[lost, :] = covariance[:, lost] = np.nan
         return covariance, lost
 

@@ -73,13 +73,20 @@ def _score_covariance(
     return Sums(0.0, scorer.out.gradient, scorer.out.hessian, added(moments)), covariance
 
 
+def _tables(part: Part, conditional: Conditional) -> ScoreTables | None:
+    """For the respondents' gradients, if tables of the scores are worth making."""
+    if isinstance(part, GridPart) and plans.plan(part, conditional):
+        return ScoreTables(part, conditional, part.distinct)
+    return None
+
+
 def _mean_scores(
     values: Floats, coupling: Floats | None, part: Part
 ) -> Iterator[tuple[slice, Floats]]:
     """Blocks of respondents and their gradients. Those in the moves are a control variate."""
     conditional = part.given(values)
-    if isinstance(part, GridPart) and plans.plan(part, conditional):
-        yield from roots.score_means(ScoreTables(part, conditional, part.distinct))
+    if tables := _tables(part, conditional):
+        yield from roots.score_means(tables)
         return
     scorer = _scorer(coupling is not None, conditional)
     for nodes in part.nodes(conditional):
@@ -113,6 +120,9 @@ def score_variance(rule: Rule, values: Floats, expansion: Expansion) -> Floats:
 
 def _score_moments(values: Floats, coupling: Floats | None, part: Part) -> tuple[Floats, Floats]:
     weights = part.data.weights[:, None]
+    if tables := _tables(part, part.given(values)):
+        total = part.problem.gradient(values, part.sums(values, 1))
+        return total, roots.squared_means(tables, part.data.weights**2)
     weighted = (weights[rows] * own for rows, own in _mean_scores(values, coupling, part))
     return added((own.sum(axis=0), own.T @ own) for own in weighted)
 

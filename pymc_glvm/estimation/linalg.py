@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from pymc_glvm.arrays import Floats
+from pymc_glvm.parallel import map_parts, split_rows
 
 
 def positive_inverse(matrix: Floats, rhs: Floats | None = None) -> Floats:
@@ -52,6 +53,18 @@ def trusted_inverse(observed: Floats, complete: Floats, least: float) -> Floats 
     """The inverse of `observed`, if it holds at least this share of `complete` along every axis.
     Two Cholesky factors tell that far more cheaply than the spectrum does."""
     return positive_inverse(observed) if is_positive(observed - least * complete) else None
+
+
+def sandwich(bread: Floats, middle: Floats) -> Floats:
+    """`bread @ middle @ bread` for symmetric matrices. Each strip stops at the diagonal."""
+    product = np.empty_like(bread)
+
+    def fill(rows: slice) -> None:
+        strip = (bread[rows] @ middle) @ bread[:, : rows.stop]
+        product[rows, : rows.stop], product[: rows.stop, rows] = strip, strip.T
+
+    map_parts(fill, split_rows(len(bread), 200, len(bread)))
+    return product
 
 
 def is_positive(matrix: Floats) -> bool:

@@ -24,4 +24,4 @@ def score_covariance(tables: ScoreTables) -> Floats:
     sizes = math.comb(len(units.logs) + 1, 2), n_free + len(units.places) + len(units.logs)
     half, scratch = np.zeros((n_free, n_free)), (aligned_zeros(size * LANES) for size in sizes)
     score_products(units, loglik, part.data.weights, half, *scratch)
-    return half + half.T - squared_means(tables)
+    return half + half.T - squared_means(tables, part.data.weights)

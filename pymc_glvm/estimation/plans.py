@@ -69,7 +69,7 @@ def _paired(part: GridPart, n_scores: float, n_lanes: float, to_beat: float) -> 
     for most in _BUNDLES if n_cells <= _MOST_CELLS and least > 0 else ():
         own = part.distinct if most == _BUNDLES[0] else Distinct(problem, data, most)
         length, n_units = len(own.rows) / len(data), int(np.count_nonzero(own.uses()))
-        by_rows = len(data) * n_lanes * (0.5 * length**2 + 10) * (1 + min(n_units, 1000) / 500)
+        by_rows = len(data) * n_lanes * (0.5 * length**2 + 10) * (1.5 + min(n_units, 1000) / 500)
         by_rows += len(data) * part.n_nodes / LANES * (length + 5)
         by_nodes = (
             part.n_nodes / LANES * n_units * n_scores / length * (0.3 * n_units + 0.6 * n_free)

@@ -44,6 +44,9 @@ class ScoreTables:
         )
         by_unit = Lists(entries.indptr.astype(np.int64), entries.indices.astype(np.int32))
         self.scores = Scores(Lists(pointers, used), by_unit, free, table)
+        counts = np.add.reduceat(np.diff(by_unit.pointers)[used], pointers[:-1])
+        self.most_entries = max(1, int(counts.max()))
+        """Of one respondent."""
 
     def on_full_grid(self) -> tuple[Floats, Floats]:
         """Entries by nodes, and the units' log-densities by nodes."""

@@ -1,5 +1,6 @@
 """Products of the scores on a shared grid, for tables with few rows. See `estimation/pairs.py`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from pymc_glvm.kernels.lanes import (
 )
 from pymc_glvm.kernels.roots import Lists
 from pymc_glvm.kernels.tables import NEGLIGIBLE
+
+_DEPTH = -math.log(NEGLIGIBLE)
 
 
 class Units(NamedTuple):
@@ -59,9 +62,9 @@ def score_products(
             own, joint = used[row_ends[n] : row_ends[n + 1]], copies(0.0)
             for g in own:
                 joint = plus(joint, load(logs, g * LANES))
-            posterior = above(relative_exp(joint, copies(loglik[n])), copies(NEGLIGIBLE))
-            if is_zero(posterior):
+            if is_zero(above(plus(joint, copies(_DEPTH - loglik[n])), copies(0.0))):
                 continue
+            posterior = above(relative_exp(joint, copies(loglik[n])), copies(NEGLIGIBLE))
             posterior = times(posterior, copies(weights[n]))
             for a in range(len(own)):
                 row = np.int64(own[a]) * (own[a] + 1) // 2

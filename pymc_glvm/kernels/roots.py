@@ -17,6 +17,8 @@ from pymc_glvm.kernels.lanes import (
     aligned_zeros,
     copies,
     is_zero,
+    larger,
+    largest,
     load,
     plus,
     store,
@@ -181,6 +183,20 @@ def _products(values: Floats, focus: Focus, target: Floats) -> None:
 
 
 @inlined
+def _place_of_largest(values: Floats, size: int) -> int:
+    """Scalar comparisons would wait for each other."""
+    most, whole = copies(0.0), size - size % LANES
+    for i in range(0, whole, LANES):
+        most = larger(most, load(values, i))
+    peak, place = largest(most), 0
+    for i in range(whole, size):
+        peak = values[i] if values[i] > peak else peak
+    while place < size - 1 and values[np.uint64(place)] != peak:
+        place += 1
+    return place
+
+
+@inlined
 def _pivoted_root(
     pieces: Pieces,
     focus: Focus,
@@ -204,20 +220,19 @@ def _pivoted_root(
         means[i], own_scales[i] = total(mean), scales[np.uint64(places[i])]
         left[i] = (total(square) - means[i] ** 2) * own_scales[i]
     for rank in range(len(root) - 3):
-        pivot, most, rest, row = 0, 0.0, 0.0, root[rank, :size]
+        rest, row = 0.0, root[rank, :size]
         for i in range(size):
             rest += left[i]
-            if left[i] > most:
-                pivot, most = i, left[i]
         if not rest > 1:
             return rank
+        pivot = _place_of_largest(left, size)
         _add_up(pieces, focus, count, values, pivot, -means[pivot])
         _products(values, focus, row)
         for k in range(rank):
             earlier, factor = root[k], root[k, pivot]
             for i in range(size):
                 row[i] -= factor * earlier[i]
-        factor = math.sqrt(own_scales[pivot] / most)
+        factor = math.sqrt(own_scales[pivot] / left[pivot])
         for i in range(size):
             row[i] *= factor
             left[i] -= row[i] ** 2 * own_scales[i]
@@ -225,17 +240,17 @@ def _pivoted_root(
 
 
 @inlined
-def _add_square(root: Floats, rank: int, weight: float, places: Ints, half: Floats) -> None:
+def _add_square(root: Floats, rank: int, weight: float, places: Ints, squares: Floats) -> None:
     sums = root[-1]
     for a in range(len(places)):
         for b in range(a + 1):
             sums[b] = 0.0
         for k in range(rank):
-            row, factor = root[k], weight * root[k, a]
+            row, factor = root[k], 2 * weight * root[k, a]
             for b in range(a + 1):
                 sums[b] += factor * row[b]
         sums[a] *= 0.5
-        target = half[places[a]]
+        target = squares[places[a]]
         for b in range(a + 1):
             target[np.uint64(places[b])] += sums[b]
 
@@ -251,14 +266,14 @@ def score_roots(
     focus: Focus,
     root: Floats,
     rows: Floats,
-    half: Floats,
+    squares: Floats,
 ) -> tuple[int, int]:
     """For the respondents from `first_row` on, find roots of the weighted covariance of their
     scores or, without `scales`, of the weighted square of their mean.
 
-    These go to `rows`, which start at zero, until that is full. If it is empty, their squares go
-    to `half`, which is then to be added to its transpose. `root` is scratch, with three rows more
-    than a root can have. Returns how many respondents are done, and how many rows they made.
+    These go to `rows`, which start at zero, until that is full. If it is empty, their squares are
+    added to the symmetric part of `squares`. `root` is scratch, with three rows more than a root
+    can have. Returns how many respondents are done, and how many of `rows` they filled.
     """
     values, n_rows = scores.table.values, 0
     for n in range(len(posterior)):
@@ -272,7 +287,7 @@ def score_roots(
         else:
             _products(values, focus, root[0, :size])
         if not rows.size:
-            _add_square(root, rank, weights[n], places, half)
+            _add_square(root, rank, weights[n], places, squares)
             continue
         factor = math.sqrt(weights[n])
         for k in range(rank):
