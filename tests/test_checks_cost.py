@@ -15,10 +15,9 @@ from pymc_glvm.estimation.information import row_scores
 from pymc_glvm.kernels.interpolation import add_interpolated
 from pymc_glvm.progress import silent
 from pymc_glvm.results import item_nodes, reference
-from pymc_glvm.results.ranks import Ranks
 from pymc_glvm.results.reference import ScoreTest
 from pymc_glvm.spec import cells
-from pymc_glvm.spec.cells import DenseCells, SparseCells, as_array
+from pymc_glvm.spec.cells import DenseCells, SparseCells
 
 CHECKS = "item_fit", "residual_dependence", "person_fit"
 
@@ -61,14 +60,16 @@ def test_listed_cells_give_the_checks_of_a_full_table(listed, monkeypatch, check
 def test_projections_match_weighted_least_squares(listed, monkeypatch, is_full):
     test = ScoreTest(in_full(listed, monkeypatch) if is_full else listed, "test", 0, silent)
     assert test.is_sparse != is_full
-    products = Ranks(test, list(range(20))).with_later(3)
-    table, weights = as_array(products).astype(float), test.rule.data.weights
+    ranks = test.held(list(range(20)), lambda position: position.polynomials(1))
+    answered, products = ranks.products(3, np.arange(4, 20))
+    table, weights = np.zeros((len(test.data), 16)), test.data.weights
+    table[answered] = products
     scores, root = row_scores(test.rule, test.values), np.sqrt(weights)[:, None]
     slopes, _, rank, _ = np.linalg.lstsq(root * scores, root * table)
     rest = table - scores @ slopes
     shifts = test.counts @ (table - rest) / np.sqrt(test.n)
     covariance = np.cov(rest.T, fweights=weights.astype(int), ddof=rank)
-    found = test.projection.apart(products)
+    found = test.projection.apart(answered, products)
     np.testing.assert_allclose(found[:2], [shifts, covariance.diagonal()], atol=1e-6)
     rows = np.flatnonzero(table.any(axis=1))
     (joint,) = test.projection.together([(rows, table[rows].T)])

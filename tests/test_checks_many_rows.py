@@ -11,6 +11,7 @@ import pymc_glvm as glvm
 from pymc_glvm.parallel import threads
 from pymc_glvm.progress import silent
 from pymc_glvm.results import pairs, reference, subsample
+from pymc_glvm.results.lookups import PairSums
 from pymc_glvm.results.reference import ScoreTest
 from pymc_glvm.spec.cells import SparseCells
 
@@ -46,6 +47,10 @@ def test_sums_over_everyone_match_plain_quadrature(missing):
     test, chosen = ScoreTest(fit, "test", 0, silent), [0, 2, 3, 4, 7, 8, 9, 11, 15, 16, 20]
     assert test.is_tabulated
     found = pairs.pair_moments(test, chosen).observed
+    ranked = test.held(chosen, lambda position: position.polynomials(1))
+    rows, by_row = ranked.products(4, others := np.array([0, 1, 2, 5, 7, 10]))
+    pooled = PairSums.of(ranked.lookup, ranked.runs(test.shares)).powers[1, 4, others]
+    np.testing.assert_allclose(test.shares[rows] @ by_row**2, pooled, rtol=1e-5)
     for a, b in (0, 1), (10, 2), (8, 9), (3, 7):
         i, j = chosen[a], chosen[b]
         products, both = (posterior * ranks(i) * ranks(j)).sum(axis=1), frame.iloc[:, [i, j]]

@@ -114,6 +114,44 @@ def item_means(
             out[k, n] = mean
 
 
+@kernel
+def products_with(
+    lookup: Lookup, run: Run, rows: Ints, own: Ints, slots: Ints, listed: Listed, out: Floats
+) -> None:
+    """For some rows of a run of all: write the posterior mean of one item's function, which begins
+    at `own`, times that of each item with a slot among the columns of `out`. The last of those is
+    scratch, and `listed` has three places to spare."""
+    cells, places, columns, values = run.cells, listed.places[0], listed.columns[0], lookup.values
+    is_listed = cells.pointers.size > 0
+    for n in range(len(rows)):
+        row, size = rows[n], 0
+        first, last = (
+            (cells.pointers[row], cells.pointers[row + 1]) if is_listed else (0, len(slots))
+        )
+        for at in range(first, last):
+            i = np.int64(cells.items[at]) if is_listed else at
+            if slots[i] >= 0:
+                cell = cells.values[at if is_listed else i * cells.stride + row]
+                if cell == cell:
+                    places[size] = lookup.starts[i] + np.int64(cell) * lookup.stride
+                    columns[size] = slots[i]
+                    size += 1
+        for a in range(size, size + 3):
+            places[a], columns[a] = own[n], out.shape[1] - 1
+        # Four items at a time share the work of a node.
+        for a in range(0, size, 4):
+            p = q = r = s = 0.0
+            for node in range(np.uint64(run.bounds[row]), np.uint64(run.bounds[row + 1])):
+                point = run.points[node]
+                weight = run.weights[node] * values[np.uint64(own[n] + point)]
+                p += weight * values[np.uint64(places[a] + point)]
+                q += weight * values[np.uint64(places[a + 1] + point)]
+                r += weight * values[np.uint64(places[a + 2] + point)]
+                s += weight * values[np.uint64(places[a + 3] + point)]
+            out[n, columns[a]], out[n, columns[a + 1]] = p, q
+            out[n, columns[a + 2]], out[n, columns[a + 3]] = r, s
+
+
 @inner
 def _add_powers(sums: Floats, at: int, plane: int, products: Floats, count: float) -> None:
     """Of a lane of `products`."""

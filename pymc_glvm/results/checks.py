@@ -225,10 +225,10 @@ def _sums_of_squares(reference: Reference) -> tuple[Floats, Floats]:
 
     items, totals = list(range(len(reference.data.y))), np.zeros(len(reference.data))
     if reference.is_tabulated:
-        lookup, runs = reference.lookup(items, square)
-        totals = row_sums(lookup, runs(reference.shares))
+        held = reference.held(items, square)
+        totals = row_sums(held.lookup, held.runs(reference.shares))
         if reference.is_sample:
-            return row_sums(lookup, reference.everyone_runs()), totals[reference.simulated]
+            return row_sums(held.lookup, reference.everyone_runs()), totals[reference.simulated]
     else:
         for rows, squares in reference.map("residuals", of_item, items):
             totals[rows] += squares

@@ -13,7 +13,7 @@ from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.standard_nodes import least_to_shape
 from pymc_glvm.kernels.lanes import LANES
 from pymc_glvm.posterior.conditional import Conditional
-from pymc_glvm.results.posteriors import affordable_nodes, cheaper_grid, resample
+from pymc_glvm.results.posteriors import ROWS_IN_TOTAL, affordable_nodes, cheaper_grid, resample
 from pymc_glvm.spec.data import Data
 
 _METROPOLIS_STEPS = 12
@@ -21,7 +21,6 @@ _NODES_PER_DRAW = 32
 """After the steps, half as many leave no bias that 100,000 draws can show."""
 _SLICE_STEPS, _SLICE_WIDTH = 2, 2
 """The width counts spacings of the grid. A whole number of them covers every place equally."""
-_ROWS_IN_TOTAL = 100_000
 _MOST_SHRINKS, _POINTS = 100, 16_384
 
 
@@ -44,10 +43,12 @@ def posterior_draws(
         return np.empty((n, 0, q))
     least = 64 if problem.structure.curved_factors else max(16, least_to_shape(q))
     least = power_of_two(4 * n, least, 2048)
-    # A grid bounds the error in the total of all rows, which asks ever more of each as they grow.
-    evenly = replace(data, weights=np.full(len(data), min(1, _ROWS_IN_TOTAL / len(data))))
+    evenly = replace(data, weights=np.full(len(data), min(1, ROWS_IN_TOTAL / len(data))))
+    # Categories alone put nobody far from the others, so a sample shows what grid all need.
+    if problem.structure.is_categorical and not problem.structure.covariates:
+        evenly = data.spread(ROWS_IN_TOTAL).unweighted()
     if (grid := cheaper_grid(problem, evenly, values, least)) is not None:
-        parts = grid.parts
+        parts = (grid if len(evenly) == len(data) else grid.on(data, values)).parts
         shifts = (rng.random(q) + np.arange(len(parts))[:, None] / len(parts)) % 1 - 0.5
         draw = partial(_from_grid, grid.lattice, values, n, may_tie)
         return np.concatenate(parts.map(draw, list(shifts), rng.spawn(len(parts))), axis=1)

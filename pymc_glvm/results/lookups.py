@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from pymc_glvm.kernels.lookups import (
     Run,
     add_counts,
     add_pair_sums,
+    products_with,
     sums_over_items,
 )
 from pymc_glvm.parallel import Parts, split_rows
@@ -42,14 +43,45 @@ def grid_runs(grid: Grid, values: Floats) -> Runs:
     return Parts(partial(runs, part) for part in grid.parts.items)
 
 
-def held_runs(cells: Cells, counts: Floats, nodes: AllNodes, points: Ints) -> Runs:
-    def runs(rows: slice) -> Iterator[Run]:
-        bounds = nodes.bounds[rows.start : rows.stop + 1]
-        yield Run(cells.flat, rows.start, counts[rows], bounds, points, nodes.weights)
+class Held(NamedTuple):
+    """A function of some items' answers, at nodes that are held in memory."""
 
-    used = np.flatnonzero(counts).tolist()
-    spans = split_rows(used[-1] + 1 - used[0], _LEAST_ROWS, len(counts))
-    return Parts(partial(runs, slice(used[0] + s.start, used[0] + s.stop)) for s in spans)
+    lookup: Lookup
+    cells: Cells
+    nodes: AllNodes
+    points: Ints
+
+    def runs(self, counts: Floats) -> Runs:
+        """From the first row that counts to the last."""
+
+        def runs(rows: slice) -> Iterator[Run]:
+            bounds, weights = self.nodes.bounds[rows.start : rows.stop + 1], self.nodes.weights
+            yield Run(self.cells.flat, rows.start, counts[rows], bounds, self.points, weights)
+
+        first, last = np.flatnonzero(counts)[[0, -1]].tolist()
+        spans = split_rows(last + 1 - first, _LEAST_ROWS, len(counts))
+        return Parts(partial(runs, slice(first + s.start, first + s.stop)) for s in spans)
+
+    def answered(self, k: int) -> tuple[Ints, Ints]:
+        """The rows with an answer to the `k`th item, and where their values begin."""
+        lookup, i = self.lookup, int(np.argmax(self.lookup.columns == k))
+        rows, cells = self.cells.of_item(i)
+        starts = lookup.starts[i] + lookup.stride * cells.astype(np.int64)
+        return np.arange(len(cells)) if isinstance(rows, slice) else rows, starts
+
+    def products(self, k: int, others: Ints) -> tuple[Ints, Any]:
+        """The rows with an answer to the `k`th item, and those by some other items: the posterior
+        mean of the product, or zero without an answer."""
+        (rows, starts), nodes = self.answered(k), self.nodes
+        slots = np.full(len(self.lookup.columns) + 1, -1)
+        slots[others] = np.arange(len(others))
+        run = Run(self.cells.flat, 0, np.empty(0), nodes.bounds, self.points, nodes.weights)
+        out, listed = (
+            np.zeros((len(rows), len(others) + 1), np.float32),
+            Listed.of_width(len(others) + 3),
+        )
+        products_with(self.lookup, run, rows, starts, slots[self.lookup.columns], listed, out)
+        return rows, out[:, :-1]
 
 
 class GridNodes(AllNodes):
@@ -65,11 +97,13 @@ class GridNodes(AllNodes):
 
 
 def lookup_of(tables: Mapping[int, Floats], n_items: int, stride: int) -> Lookup:
-    """From the values of some items, which are given in rising order."""
+    """From the values of some items, which are given in rising order. Single precision is ample
+    for residuals, and halves what may be a value for every cell and node."""
     starts, columns = np.full((2, n_items), -1)
     sizes = np.array([table.size for table in tables.values()])
     starts[list(tables)], columns[list(tables)] = sizes.cumsum() - sizes, np.arange(len(tables))
-    return Lookup(np.concatenate(list(tables.values()), axis=None), starts, stride, columns)
+    values: Any = np.concatenate(list(tables.values()), axis=None, dtype=np.float32)
+    return Lookup(values, starts, stride, columns)
 
 
 def row_sums(lookup: Lookup, parts: Runs) -> Floats:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_glvm.arrays import Bools, Floats
-from pymc_glvm.results.lookups import PairSums
-from pymc_glvm.results.ranks import Ranks, rank
+from pymc_glvm.results.lookups import Held, PairSums
 from pymc_glvm.results.reference import ScoreTest
 
 _ABSORBED = 0.01
 """Ignoring that the fit absorbs this share of a variance turns a size of 5% into 4.9%."""
+_PROBED_ROWS = 1000
 
 
 class PairMoments(NamedTuple):
@@ -26,23 +26,22 @@ class PairMoments(NamedTuple):
 @np.errstate(all="ignore")
 def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
     """`chosen` must rise."""
-    lookup, runs = test.lookup(chosen, rank)
+    ranks = test.held(chosen, lambda position: position.polynomials(1))
+    lookup, runs = ranks.lookup, ranks.runs
     observed = PairSums.of(lookup, test.everyone_runs() if test.is_sample else runs(test.counts))
     simulated = PairSums.of(lookup, runs(test.simulated_counts))
     totals, size = observed.powers[0] / np.sqrt(test.n), test.n + len(test.simulated)
     variance, skewness = _moments((observed.powers + simulated.powers) / size)
-    is_absorbed = _is_absorbed(test, chosen, observed.n)
-    if len(used := np.flatnonzero(is_absorbed.any(axis=0))):
-        at = np.ix_(used, used)
-        shift, left, third = _regressed(test, [chosen[k] for k in used], is_absorbed[at])
+    if (is_absorbed := _is_absorbed(test, ranks, observed.n)).any():
+        shift, left, third = _regressed(test, ranks, is_absorbed)
         # A sample shows what the regression changes, though not how often rare answers meet.
         own = variance, skewness
         if test.is_sample:
             own = _moments(PairSums.of(lookup, runs(test.shares)).powers)
-        is_known = np.isfinite(left) & (own[0][at] > 0)
-        totals[at] -= np.where(is_known, shift, 0)
-        skewness[at] += np.where(is_known, third / left**1.5 - own[1][at], 0)
-        variance[at] *= np.where(is_known, left / own[0][at], 1)
+        is_known = is_absorbed & (own[0] > 0)
+        totals = totals - np.where(is_known, shift, 0)
+        skewness = skewness + np.where(is_known, third / left**1.5 - own[1], 0)
+        variance = variance * np.where(is_known, left / own[0], 1)
     return PairMoments(observed, totals, variance, skewness)
 
 
@@ -52,38 +51,39 @@ def _moments(powers: Floats) -> tuple[Floats, Floats]:
     return variance, (cube - 3 * mean * variance - mean * mean * mean) / variance**1.5
 
 
-def _is_absorbed(test: ScoreTest, chosen: list[int], both: Floats) -> Bools:
+def _is_absorbed(test: ScoreTest, ranks: Held, both: Floats) -> Bools:
     """The pairs for which the regression on the gradients can matter.
 
     Given the factors, a product has no covariance with any gradient. Only the posteriors' spread
     gives it one, so the share that it loses is about its own share of variance within posteriors,
     times the odds of the factors'. In a long test both are small.
     """
-    within, n = np.array(list(test.map("residuals", partial(_within, test), chosen))).T
+    found = test.map("residuals", partial(_within, test, ranks), range(len(both)))
+    within, n = np.array(list(found)).T
     missing = test.missing_share()
     overlap = np.nan_to_num(both / np.minimum.outer(n, n)).clip(max=1)
     share = np.add.outer(within, within) * np.sqrt(overlap) * missing / max(1 - missing, 1e-6)
-    return ~(share <= _ABSORBED) & (both > 0) & ~np.eye(len(chosen), dtype=bool)
+    return np.triu(~(share <= _ABSORBED) & (both > 0), 1)
 
 
-def _within(test: ScoreTest, i: int) -> tuple[float, float]:
+def _within(test: ScoreTest, ranks: Held, k: int) -> tuple[float, float]:
     """The share of an item's ranks' variance that lies within posteriors, and its answers."""
-    nodes = test.nodes(i)
-    mean, square = nodes.means(lambda position: np.vstack([own := rank(position), own * own]))
-    shares = test.shares[nodes.rows]
-    return 1 - mean**2 @ shares / (square @ shares), test.counts[nodes.rows].sum()
+    rows, starts = ranks.answered(k)
+    n, some = test.counts[rows].sum(), slice(None, None, len(rows) // _PROBED_ROWS + 1)
+    at, bounds = ranks.nodes.places(rows[some])
+    values = ranks.lookup.values[starts[some].repeat(np.diff(bounds)) + ranks.points[at]]
+    shares, weighted = test.shares[rows[some]], values * ranks.nodes.weights[at]
+    mean, square = (np.add.reduceat(own, bounds[:-1]) for own in (weighted, weighted * values))
+    return 1 - mean**2 @ shares / (square @ shares), n
 
 
-def _regressed(test: ScoreTest, chosen: list[int], is_wanted: Bools) -> Floats:
+def _regressed(test: ScoreTest, ranks: Held, is_wanted: Bools) -> Floats:
     """What `Projection.apart` gives for the wanted pairs, and NaN for the others."""
-    ranks, projection = Ranks(test, chosen), test.projection
-    found = np.full((3, *is_wanted.shape), np.nan)
+    projection, found = test.projection, np.full((3, *is_wanted.shape), np.nan)
 
-    def with_later(k: int) -> None:
-        if len(later := np.flatnonzero(is_wanted[k, k + 1 :])):
-            products = ranks.with_later(k)
-            own = products if len(later) == products.shape[1] else products[:, later]
-            found[:, k, k + 1 + later] = projection.apart(own)
+    def with_others(k: int) -> None:
+        others = np.flatnonzero(is_wanted[k])
+        found[:, k, others] = projection.apart(*ranks.products(k, others))
 
-    list(test.map("pairs", with_later, range(len(chosen) - 1)))
+    list(test.map("pairs", with_others, np.flatnonzero(is_wanted.any(axis=1)).tolist()))
     return found

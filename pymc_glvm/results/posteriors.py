@@ -18,6 +18,7 @@ from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Nodes, Part, Rule
 from pymc_glvm.parallel import Parts
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import Report
+from pymc_glvm.spec.cells import Rows
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.encoding import local_answers
 
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
 
 _OTHER_SWEEPS = 24
 """What importance sampling costs besides its nodes, such as finding the modes."""
+ROWS_IN_TOTAL = 100_000
+"""A grid bounds the error in the total of all rows, which asks ever more of each as they grow.
+The accuracy that so many need is enough for any number."""
 _CROWD = 4
 _BLOCK = 16_384
 
@@ -81,8 +85,10 @@ class AllNodes:
         self.bounds = np.append(0, sizes.cumsum())
         """Where each row's nodes start, and where the last one's end."""
 
-    def places(self, rows: Ints) -> tuple[Ints, Ints]:
-        """Those of some rows' nodes, and their `bounds` among themselves."""
+    def places(self, rows: Rows) -> tuple[Rows, Ints]:
+        """Those of some rows' nodes, and their `bounds` among themselves. A slice means all."""
+        if isinstance(rows, slice):
+            return rows, self.bounds
         sizes = self.bounds[rows + 1] - self.bounds[rows]
         bounds = np.append(0, sizes.cumsum())
         return np.repeat(self.bounds[rows] - bounds[:-1], sizes) + np.arange(bounds[-1]), bounds
@@ -120,7 +126,10 @@ class Thinned(Rule):
         rules: list[Rule] = []
         if not crowded.all():
             rare = patterns.take(np.flatnonzero(~crowded)) if crowded.any() else patterns
-            grid, n_nodes = cheaper_grid(problem, rare, values), affordable_nodes(problem, rare, 64)
+            n_nodes = affordable_nodes(problem, rare, 64)
+            # Along one factor a grid's nodes are in order, and thinning them adds far less noise.
+            is_line = problem.structure.n_factors == 1
+            grid = (grid_within if is_line else cheaper_grid)(problem, rare, values, 64)
             rules.append(grid or Importance(problem, rare, values, n_nodes, rng))
         if crowded.any():
             crowds = patterns.take(np.flatnonzero(crowded))

@@ -80,9 +80,12 @@ class Projection:
         # An orthonormal basis loses nothing that matters in single precision, and is twice as fast.
         return self._basis.astype(np.float32), self.shares.astype(np.float32)
 
-    def apart(self, quantities: Any) -> tuple[Floats, Floats, Floats]:
-        """From rows by quantities: each one's shift, variance and third moment."""
-        basis, shares = self._single
+    def apart(self, rows: Ints, own: Any) -> tuple[Floats, Floats, Floats]:
+        """From some rows by quantities: each one's shift, variance and third moment."""
+        (basis, shares), quantities = self._single, own
+        if len(rows) < len(shares):
+            quantities = np.zeros((len(shares), own.shape[1]), own.dtype)
+            quantities[rows] = own
         slopes = basis.T @ (quantities * shares[:, None])
         rest = basis @ slopes
         np.subtract(quantities, rest, out=rest)
@@ -123,8 +126,10 @@ class SparseProjection(Projection):
             shifts = slopes @ self._totals
             yield Joint(shifts, covariance * self._inflation**2, parts * self._inflation, shares)
 
-    def apart(self, quantities: Any) -> tuple[Floats, Floats, Floats]:
-        listed = quantities.T.tocsr().astype(float)
+    def apart(self, rows: Ints, own: Any) -> tuple[Floats, Floats, Floats]:
+        column, row = np.nonzero(own.T)
+        shape = own.shape[1], len(self.shares)
+        listed = sparse.csr_array((own[row, column], (column, rows[row])), shape, dtype=float)
         found, used = np.zeros((3, listed.shape[0])), np.flatnonzero(np.diff(listed.indptr))
         listed = listed[used]
         rows, which = listed.indices, np.arange(len(used)).repeat(np.diff(listed.indptr))

@@ -1,7 +1,7 @@
 """The reference for model checks: the respondents, pooled with others drawn from the fit."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import batched
 from typing import TYPE_CHECKING, Any
 
@@ -12,19 +12,18 @@ from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.kernels.lookups import Lookup
 from pymc_glvm.parallel import map_parts, split_rows
 from pymc_glvm.progress import Report
 from pymc_glvm.results.item_nodes import ItemNodes, Quantities, tabulate
 from pymc_glvm.results.lookups import (
     GridNodes,
+    Held,
     Runs,
     expected_counts,
     grid_runs,
-    held_runs,
     lookup_of,
 )
-from pymc_glvm.results.posteriors import AllNodes, Thinned, generator, grid_within
+from pymc_glvm.results.posteriors import ROWS_IN_TOTAL, AllNodes, Thinned, generator, grid_within
 from pymc_glvm.results.projection import Projection, SparseProjection
 from pymc_glvm.results.subsample import subsample
 from pymc_glvm.spec import simulation
@@ -81,7 +80,8 @@ class Reference:
             self.data, place = _pooled(kept, twins, drawn)
             # A sample could miss a covariate that puts someone beyond the grid's rim.
             probe = data if structure.covariates and kept is not data else self.data
-            grid = grid_within(problem, probe.unweighted(), values)
+            share = min(1, ROWS_IN_TOTAL / probe.totals.weight)
+            grid = grid_within(problem, probe.scaled(share), values)
         if grid is not None:
             self.rule = grid.on(self.data, values)
             self.all_nodes = GridNodes(self.rule, values)
@@ -121,10 +121,8 @@ class Reference:
         assert self._everyone is not None
         return grid_runs(self._everyone, self.values)
 
-    def lookup(
-        self, chosen: list[int], function: Quantities
-    ) -> tuple[Lookup, Callable[[Floats], Runs]]:
-        """One function of some items' answers, and what makes the pooled rows' runs from counts."""
+    def held(self, chosen: list[int], function: Quantities) -> Held:
+        """One function of some items' answers in the pooled rows. `chosen` must rise."""
         data, nodes = self.data, self.all_nodes
         if isinstance(nodes, GridNodes):
             found = self.map("residuals", lambda i: self._table(i, function), chosen)
@@ -132,17 +130,16 @@ class Reference:
             cells, points, stride = data.y, nodes.points, nodes.z.shape[1]
         else:
             # Every node has a value of its own, and a cell says where those of its row begin.
-            def of_item(i: int) -> tuple[Floats, Column]:
+            def of_item(i: int) -> tuple[Any, Column]:
                 own = self.nodes(i)
-                values = own.singly(np.ones(len(own.weights))).means(function)
+                values = own.singly(np.ones(len(own.weights))).means(function).astype(np.float32)
                 return values, (own.rows, own.bounds[:-1].astype(float))
 
             values, columns = zip(*self.map("residuals", of_item, chosen), strict=True)
             tables, size = dict(enumerate(values)), sum(len(rows) for rows, _ in columns)
             cells = gathered(columns, (len(chosen), len(data)), size)
             points, stride = np.arange(len(nodes.rows)) - nodes.bounds[nodes.rows], 1
-        runs = partial(held_runs, cells, nodes=nodes, points=points)
-        return lookup_of(tables, len(cells), stride), runs
+        return Held(lookup_of(tables, len(cells), stride), cells, nodes, points)
 
     def _grid_inputs(self, i: int) -> list[Floats]:
         return item_inputs(self.structure, self.values, i, self.all_nodes.z.T, self.x[:, :0])
@@ -154,11 +151,8 @@ class Reference:
         """Those of the rows that have an answer to an item."""
         data, nodes, item = self.data, self.all_nodes, self.structure.items[i]
         rows, y = data.y.of_item(i)
-        at: Ints | slice
-        if isinstance(rows, slice):
-            at, bounds, rows = rows, nodes.bounds, np.arange(len(data))
-        else:
-            at, bounds = nodes.places(rows)
+        at, bounds = nodes.places(rows)
+        rows = np.arange(len(data)) if isinstance(rows, slice) else rows
         weights = nodes.weights[at]
         if isinstance(nodes, GridNodes):
             on_grid = nodes.z.T, self._grid_inputs(i), nodes.points[at]
@@ -235,7 +229,7 @@ class ScoreTest(Reference):
     def expected_counts(self, chosen: list[int]) -> dict[int, Floats]:
         """If a sample is pooled: all observed respondents, by each item's codes and by points."""
         items, n_points = self.structure.items, self.all_nodes.z.shape[1]
-        tables = {i: np.empty((len(items[i].categories or ()), n_points)) for i in sorted(chosen)}
+        tables = {i: np.zeros((len(items[i].categories or ()), n_points)) for i in sorted(chosen)}
         like = lookup_of(tables, len(items), n_points)
         found = expected_counts(like, self.everyone_runs())
         return {i: found[like.starts[i] :][: t.size].reshape(t.shape) for i, t in tables.items()}
