@@ -32,7 +32,7 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
     simulated = PairSums.of(lookup, runs(test.simulated_counts))
     totals, size = observed.powers[0] / np.sqrt(test.n), test.n + len(test.simulated)
     variance, skewness = _moments((observed.powers + simulated.powers) / size)
-    if (is_absorbed := _is_absorbed(test, ranks, observed.n)).any():
+    if (is_absorbed := _is_absorbed(test, ranks, observed)).any():
         shift, left, third = _regressed(test, ranks, is_absorbed)
         # A sample shows what the regression changes, though not how often rare answers meet.
         own = variance, skewness
@@ -51,15 +51,18 @@ def _moments(powers: Floats) -> tuple[Floats, Floats]:
     return variance, (cube - 3 * mean * variance - mean * mean * mean) / variance**1.5
 
 
-def _is_absorbed(test: ScoreTest, ranks: Held, both: Floats) -> Bools:
+def _is_absorbed(test: ScoreTest, ranks: Held, observed: PairSums) -> Bools:
     """The pairs for which the regression on the gradients can matter.
 
     Given the factors, a product has no covariance with any gradient. Only the posteriors' spread
     gives it one, so the share that it loses is about its own share of variance within posteriors,
     times the odds of the factors'. In a long test both are small.
     """
+    both, others = observed.n, ~np.eye(len(observed.n), dtype=bool)
     found = test.map("residuals", partial(_within, test, ranks), range(len(both)))
     within, n = np.array(list(found)).T
+    # Rare answers make up most of a mean square, so a probe would not do for that.
+    within *= both.sum(axis=1, where=others) / observed.squares.sum(axis=1, where=others)
     missing = test.missing_share()
     overlap = np.nan_to_num(both / np.minimum.outer(n, n)).clip(max=1)
     share = np.add.outer(within, within) * np.sqrt(overlap) * missing / max(1 - missing, 1e-6)
@@ -67,14 +70,14 @@ def _is_absorbed(test: ScoreTest, ranks: Held, both: Floats) -> Bools:
 
 
 def _within(test: ScoreTest, ranks: Held, k: int) -> tuple[float, float]:
-    """The share of an item's ranks' variance that lies within posteriors, and its answers."""
+    """The mean posterior variance of an item's ranks, and the number of its answers."""
     rows, starts = ranks.answered(k)
     n, some = test.counts[rows].sum(), slice(None, None, len(rows) // _PROBED_ROWS + 1)
     at, bounds = ranks.nodes.places(rows[some])
     values = ranks.lookup.values[starts[some].repeat(np.diff(bounds)) + ranks.points[at]]
     shares, weighted = test.shares[rows[some]], values * ranks.nodes.weights[at]
     mean, square = (np.add.reduceat(own, bounds[:-1]) for own in (weighted, weighted * values))
-    return 1 - mean**2 @ shares / (square @ shares), n
+    return (square - mean**2) @ shares / shares.sum(), n
 
 
 def _regressed(test: ScoreTest, ranks: Held, is_wanted: Bools) -> Floats:
