@@ -42,7 +42,7 @@ def simple(rng, n_factors, groups=None):
         glvm.Normal(names["n"], sigma="."),
         glvm.Poisson(names["c"]),
     )
-    factors = {f"F{k}": [own[k] for own in names.values()] for k in range(n_factors)}
+    factors = {f"F{k}": [own[k - 1] for own in names.values()] for k in range(n_factors)}
     truth = {"mu[*, *]": 0.7, "sigma[*, *]": 0.1, "corr[*, *]": 0.4}
     truth |= {"cut[*, 1]": -0.5, "cut[*, 2]": 0.8}
     model = glvm.Model(None, *families, factors=factors)
@@ -73,6 +73,7 @@ def test_products_give_the_sums_over_all_nodes(build, kind, n_factors, seed):
     assert type(part) is kind
     assert part.row_loglik(values) == pytest.approx(Part.row_loglik(part, values), abs=1e-10)
     found, expected = part.sums(values, 2), Part.sums(part, values, 2)
+    assert part.means_and_sds(values) == pytest.approx(Part.means_and_sds(part, values), abs=1e-6)
     assert part.is_in_range
     assert found.loglik == pytest.approx(expected.loglik, abs=1e-8)
     assert found.gradient == pytest.approx(expected.gradient, abs=1e-4)
@@ -93,6 +94,7 @@ def test_a_test_too_long_for_products_is_as_exact(n_items, is_in_range):
     part, values = on_grid(model)
     part.sums(values, 1)
     assert part.is_in_range == is_in_range
+    assert part.means_and_sds(values) == pytest.approx(Part.means_and_sds(part, values), abs=1e-6)
     fit = model.fit("quadrature")
     assert fit.converged
     assert fit.loglik == pytest.approx(binary_loglik(frame, fit, stats.logistic, 121), abs=0.01)

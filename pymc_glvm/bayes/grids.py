@@ -22,7 +22,8 @@ def is_affordable(problem: Problem, data: Data, values: Floats, budget: float) -
     if problem.structure.n_factors > 3:
         return False
     lattice = Lattice.for_posteriors(problem, data, values)
-    return lattice.size() < MAX_NODES / 8 and choice.lattice_cost(problem, data, lattice) < budget
+    cost = choice.lattice_cost(problem, data, lattice, choice.PRODUCTS_ALONE)
+    return lattice.size() < MAX_NODES / 8 and cost < budget
 
 
 def checked_lattice(problem: Problem, data: Data, values: Floats) -> Lattice:

@@ -9,10 +9,12 @@ from pymc_glvm.arrays import Floats
 from pymc_glvm.estimation import grid
 from pymc_glvm.estimation.adaptive import ORDERS, GaussHermite
 from pymc_glvm.estimation.grid import Grid
+from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.limits import MAX_QUADRATURE_FACTORS
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Quadrature
+from pymc_glvm.estimation.separable import part_class
 from pymc_glvm.estimation.standard_nodes import MAX_NODES, hermite_size
 from pymc_glvm.spec.cells import SPARSE_SHARE
 from pymc_glvm.spec.data import Respondents
@@ -20,6 +22,9 @@ from pymc_glvm.spec.distinct import MOST_COLUMNS
 
 _PROBE_ROWS = 40
 _NEGLIGIBLE_COST = 1.5e7
+PRODUCTS_ALONE, WHOLE_FIT = 0.1, 0.3
+"""The share of a node's cost that is left where posteriors are `separable`: for work that needs
+only their sums or moments, and for a fit with its standard errors, which need every weight."""
 
 
 def _density_costs(problem: Problem) -> Floats:
@@ -31,7 +36,9 @@ def _items_cost(problem: Problem, data: Respondents) -> float:
     return float(_density_costs(problem).sum() * min(1, data.present_share / SPARSE_SHARE))
 
 
-def lattice_cost(problem: Problem, data: Respondents, lattice: Lattice) -> float:
+def lattice_cost(
+    problem: Problem, data: Respondents, lattice: Lattice, share: float = 1.0
+) -> float:
     if (size := lattice.size()) > grid.MAX_NODES / 2:
         return math.inf
     forms, present = problem.structure.forms, data.present_share
@@ -39,8 +46,9 @@ def lattice_cost(problem: Problem, data: Respondents, lattice: Lattice) -> float
     shares = np.array([len(margin.weights) for margin in data.margins], dtype=float)
     shares /= min(len(data), MOST_COLUMNS)
     shares[forms.spread([any(t.covariates for t in item.terms) for item in forms.examples])] = 1.0
-    per_node = 0.25 * present + np.minimum(shares, present) * _density_costs(problem)
-    joint = size * (2.0 + len(sizes) + 40 * bool(problem.structure.latent))
+    share = 1.0 if part_class(problem, data) is GridPart else share
+    per_node = 0.25 * share * present + np.minimum(shares, present) * _density_costs(problem)
+    joint = share * size * (2.0 + len(sizes) + 40 * bool(problem.structure.latent))
     return len(data) * (joint + per_node @ forms.spread([sizes[i.factors] for i in forms.examples]))
 
 
@@ -70,10 +78,11 @@ def quadrature_rule(
     values: Floats,
     like: Quadrature | None = None,
     lattice: Lattice | None = None,
+    share: float = WHOLE_FIT,
 ) -> Quadrature:
     """The cheaper kind of rule, at a first guess of the resolution. That may be `like` itself."""
     lattice = lattice or Lattice.for_posteriors(problem, data, values)
-    grid_cost = lattice_cost(problem, data, lattice)
+    grid_cost = lattice_cost(problem, data, lattice, share)
     cost, order = _adaptive_cost(problem, data, values, grid_cost)
     if cost <= grid_cost:
         return GaussHermite(problem, data, values, order)
@@ -83,7 +92,12 @@ def quadrature_rule(
 
 
 def affordable_lattice(
-    problem: Problem, data: Respondents, values: Floats, budget: float, is_even: bool = False
+    problem: Problem,
+    data: Respondents,
+    values: Floats,
+    budget: float,
+    share: float = WHOLE_FIT,
+    is_even: bool = False,
 ) -> Lattice | None:
     """The lattice for `quadrature_rule`, if a pass of either rule fits the budget. With one factor
     nothing is cheaper."""
@@ -91,7 +105,7 @@ def affordable_lattice(
         return None
     lattice = Lattice.for_posteriors(problem, data, values)
     lattice = replace(lattice, is_stretched=False) if is_even else lattice
-    if q == 1 or lattice_cost(problem, data, lattice) < budget:
+    if q == 1 or lattice_cost(problem, data, lattice, share) < budget:
         return lattice
     return lattice if _adaptive_cost(problem, data, values, budget)[0] < budget else None
 

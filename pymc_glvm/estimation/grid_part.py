@@ -16,7 +16,7 @@ from pymc_glvm.estimation.rules import (
     significant,
 )
 from pymc_glvm.kernels.densities import TILE
-from pymc_glvm.kernels.grid import Lines, grid_posterior, over_bundles
+from pymc_glvm.kernels.grid import Axes, Lines, grid_posterior, over_bundles
 from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Bench, Outputs
 from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables, over_tables
@@ -57,8 +57,8 @@ class Subgrids:
             self.lines = Lines(lattice.line_bounds, points, runs)
 
     @cached_property
-    def axes(self) -> tuple[Lines, Ints, Floats]:
-        """The lines with the axes as sub-grids, where each axis begins, and their nodes."""
+    def axes(self) -> Axes:
+        """In the order of the factors, whatever the items use."""
         (steps, nodes, _), bounds = self._lattice.points, self._lattice.line_bounds
         places = (steps - steps.min(axis=1, keepdims=True)).astype(np.int64)
         starts = np.append(0, (places.max(axis=1) + 1).cumsum())
@@ -66,7 +66,7 @@ class Subgrids:
         z = np.zeros(starts[-1])
         z[places] = nodes
         firsts = places.T[bounds[:-1]]
-        return Lines(bounds, firsts[:, :-1].copy(), firsts[:, -1:].copy()), starts, z
+        return Axes(Lines(bounds, firsts[:, :-1].copy(), firsts[:, -1:].copy()), starts, z)
 
     def cells(self, distinct: Distinct) -> int:
         return int(self.sizes @ distinct.block_lengths)
@@ -213,6 +213,15 @@ class GridPart(Part):
         for first in range(0, n, block):
             span = range(first, min(first + block, n))
             yield span, *self._posterior(table, span, np.ones(len(span)))
+
+    def means_and_sds(self, values: Floats) -> Floats:
+        # Shared nodes make the sums one product. About their centre, the squares lose few digits.
+        z, q = self.full_nodes.T, len(self.full_nodes)
+        centre = z.mean(axis=0)
+        powers = np.hstack([np.ones((len(z), 1)), z - centre, (z - centre) ** 2])
+        sums = np.vstack([own @ powers for _, _, own in self.posteriors(self.given(values))])
+        means, squares = sums[:, 1 : 1 + q] / sums[:, :1], sums[:, 1 + q :] / sums[:, :1]
+        return np.hstack([centre + means, np.sqrt(np.maximum(squares - means**2, 0))])
 
     def nodes(self, conditional: Conditional) -> Iterator[Nodes]:
         for span, loglik, posterior in self.posteriors(conditional):

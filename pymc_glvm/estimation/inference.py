@@ -9,7 +9,6 @@ from pymc_glvm.errors import warn
 from pymc_glvm.estimation import choice, identification
 from pymc_glvm.estimation.adaptive import Importance, power_of_two
 from pymc_glvm.estimation.information import Information, information, score_variance
-from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.linalg import sandwich
 from pymc_glvm.estimation.loglik import Loglik, importance_loglik
 from pymc_glvm.estimation.problem import Problem
@@ -23,20 +22,19 @@ from pymc_glvm.spec.data import Respondents
 _MOST_AT_A_BOUNDARY = 2**9
 
 
-def _accurate_rule(
-    problem: Problem, data: Respondents, values: Floats, lattice: Lattice | None = None
-) -> Quadrature:
-    return refine(choice.quadrature_rule(problem, data, values, lattice=lattice), values)[0]
-
-
-def posterior_rule(problem: Problem, data: Respondents, values: Floats, seed: int) -> Rule:
-    """A rule that is accurate for each respondent: quadrature if that is affordable."""
+def posterior_rule(
+    problem: Problem, data: Respondents, values: Floats, seed: int, share: float = 1.0
+) -> Rule:
+    """A rule that is accurate for each respondent: quadrature if that is affordable. `share` is
+    that of `choice.lattice_cost`."""
     cost = choice.sampling_cost(problem, data)
     # For one pass. Checking the rule takes several more.
     budget = min(max(2e8, 64 * cost), max(1e7, 512 * cost))
     # Stretching is harmless to a sum, but its error all falls on the few who lie far out.
-    if lattice := choice.affordable_lattice(problem, data, values, budget, is_even=True):
-        return _accurate_rule(problem, data, values, lattice)
+    if lattice := choice.affordable_lattice(problem, data, values, budget, share, is_even=True):
+        return refine(choice.quadrature_rule(problem, data, values, None, lattice, share), values)[
+            0
+        ]
     n_nodes = power_of_two(1e9 / cost, 128, 2048)
     # A rare heavy node would throw a score far off. With many factors, the cure costs more.
     is_wide = problem.structure.n_factors <= 10
@@ -86,7 +84,8 @@ class Inference:
 
     def _information_rule(self) -> Rule:
         if self._loglik is not None:
-            rule = self._rule or _accurate_rule(self.problem, self.patterns, self.values)
+            where = self.problem, self.patterns, self.values
+            rule = self._rule or refine(choice.quadrature_rule(*where), self.values)[0]
             return rule.sharpened()
         rows = self.patterns.uncrowded()
         n_nodes = power_of_two(100_000 / len(rows), 16 if len(rows) > 50_000 else 64, 4096)

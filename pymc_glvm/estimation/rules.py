@@ -64,6 +64,15 @@ class Part:
             node_sums(self.problem, conditional, b, order) for b in self.nodes(conditional)
         )
 
+    def means_and_sds(self, values: Floats) -> Floats:
+        """Respondents by the factors' posterior means and then their sds."""
+        found = []
+        for nodes in self.nodes(self.given(values)):
+            mean = nodes.mean(nodes.z)
+            variance = nodes.mean((nodes.z - mean[:, nodes.rows - nodes.rows[0]]) ** 2)
+            found.append(np.vstack([mean, np.sqrt(variance)]).T)
+        return np.vstack(found)
+
     def gaps(self, values: Floats, others: Iterable["Part"]) -> Floats:
         """For each of other rules: the sum of its differences from this one's log-likelihoods,
         and that of their squares."""

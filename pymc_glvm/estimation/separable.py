@@ -5,106 +5,126 @@ underflow, and the part then goes back to logs.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.estimation.distinct import Distinct
+from pymc_glvm.estimation.distinct import Distinct, factor_sets
 from pymc_glvm.estimation.grid_part import GridPart, Subgrids
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.kernels.grid import Lines
+from pymc_glvm.kernels.grid import Axes
 from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.separable import Product, axes_posterior, tilted_posterior
 from pymc_glvm.kernels.tables import Tables
 from pymc_glvm.posterior.conditional import Conditional
+from pymc_glvm.spec.data import Respondents
 
 _LEAST_TOTAL = 1e-250
-_ROWS_A_PRIOR = 100
-"""Each distinct prior takes a call of its own, which fewer rows would not repay."""
 _NONE, _ONES = np.empty(0), np.ones(LANES)
 
 
+def part_class(problem: Problem, data: Respondents) -> type[GridPart]:
+    structure, items = problem.structure, problem.structure.forms.examples
+    if structure.n_factors == 1 or structure.latent:
+        return GridPart
+    if all(len(item.factors) == 1 for item in items):
+        return AxesPart
+    is_linear = not len(problem.layout.terms) and all(i.family.is_binary_logit for i in items)
+    is_alike = data.present_share == 1 and not structure.groups
+    return TiltedPart if is_linear and is_alike else GridPart
+
+
 def fastest_part(subgrids: Subgrids, distinct: Distinct) -> GridPart:
-    problem, data, n_priors = distinct.problem, distinct.data, len(distinct.prior_examples)
-    if problem.structure.n_factors > 1:
-        is_simple = all(len(item.factors) == 1 for item in problem.structure.forms.examples)
-        if is_simple and n_priors <= max(len(data) // _ROWS_A_PRIOR, 2):
-            return AxesPart(subgrids, distinct)
-        is_complete = data.totals.cells == data.totals.size
-        if is_complete and n_priors == 1 and _has_linear_logits(problem):
-            return TiltedPart(subgrids, distinct)
-    return GridPart(subgrids, distinct)
+    return part_class(distinct.problem, distinct.data)(subgrids, distinct)
 
 
-def _has_linear_logits(problem: Problem) -> bool:
-    items = problem.structure.forms.examples
-    return not len(problem.layout.terms) and all(item.family.is_binary_logit for item in items)
+class _Pass(NamedTuple):
+    loglik: Floats
+    counts: Floats
+    """The weights of the prior's table."""
+    moments: Floats
+    """As in `Product`, in the order of the factors. Both need weights."""
+
+
+def _multiplied(
+    run: Callable[[Product], None], axes: Axes, log_shared: Floats, n: int, weights: Floats
+) -> _Pass:
+    """`run` a kernel on `n` respondents."""
+    peak, q = log_shared.max(), len(axes.starts) - 1
+    by_row = np.zeros((3 + 2 * q, n + -n % LANES))
+    (padded, peaks, totals), moments = by_row[:3], by_row[3:]
+    padded[: len(weights)] = weights
+    counts = aligned_zeros(len(log_shared) * LANES if len(weights) else 0)
+    scratch = aligned_empty(2 * (len(axes.z) + len(axes.lines.runs)) * LANES).reshape(2, -1)
+    given = axes, np.exp(log_shared - peak), padded if len(weights) else _NONE
+    run(Product(*given, peaks, totals, moments, counts, *scratch))
+    if not totals[:n].min() > _LEAST_TOTAL:
+        raise FloatingPointError
+    loglik = peak + peaks[:n] + np.log(totals[:n])
+    return _Pass(loglik, counts.reshape(-1, LANES) @ _ONES, moments[:, :n])
 
 
 class _SeparablePart(GridPart):
     is_in_range = True
 
-    def _integrals(self, conditional: Conditional, out: Outputs) -> tuple[Floats, Floats]:
-        if self.is_in_range:
-            try:
-                return self._by_products(conditional, out)
-            except FloatingPointError:
-                self.is_in_range = False
-        return super()._integrals(conditional, out)
-
-    def _by_products(self, conditional: Conditional, out: Outputs) -> tuple[Floats, Floats]:
+    def _by_products(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass:
         raise NotImplementedError
 
+    def _attempt(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass | None:
+        if self.is_in_range:
+            with suppress(FloatingPointError):
+                return self._by_products(conditional, weights, out)
+        self.is_in_range = False
+        return None
 
-def _multiplied(
-    run: Callable[[Product], None],
-    lines: Lines,
-    starts: Ints,
-    log_shared: Floats,
-    row_weights: Floats,
-    out: Outputs,
-) -> tuple[Floats, Floats]:
-    """`run` a kernel. Returns the log-likelihoods and, if `out` has sums, the nodes' weights."""
-    n, peak, is_summed = len(row_weights), log_shared.max(), bool(out.gradient.size)
-    weights, peaks, totals = np.zeros((3, n + -n % LANES))
-    weights[:n] = row_weights
-    counts = aligned_zeros(is_summed * len(log_shared) * LANES)
-    scratch = aligned_empty(2 * (starts[-1] + len(lines.runs)) * LANES).reshape(2, -1)
-    weights, shared = weights if is_summed else _NONE, np.exp(log_shared - peak)
-    run(Product(lines, starts, shared, weights, peaks, totals, counts, *scratch))
-    if not totals[:n].min() > _LEAST_TOTAL:
-        raise FloatingPointError
-    return peak + peaks[:n] + np.log(totals[:n]), counts.reshape(-1, LANES) @ _ONES
+    def _integrals(self, conditional: Conditional, out: Outputs) -> tuple[Floats, Floats]:
+        found = self._attempt(conditional, self.data.weights if out.gradient.size else _NONE, out)
+        return super()._integrals(conditional, out) if found is None else found[:2]
+
+    def means_and_sds(self, values: Floats) -> Floats:
+        if (found := self._attempt(self.given(values), np.ones(len(self.data)), Outputs())) is None:
+            return super().means_and_sds(values)
+        means, squares = np.vsplit(found.moments, 2)
+        return np.vstack([means, np.sqrt(np.maximum(squares - means**2, 0))]).T
 
 
 class AxesPart(_SeparablePart):
     """Each item depends on one factor, so only the prior links the axes."""
 
-    def _by_products(self, conditional: Conditional, out: Outputs) -> tuple[Floats, Floats]:
+    def _by_products(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass:
         table, counts = self._log_table_and_counts(conditional, out)
-        lines, starts, tables = self.subgrids.lines, self.subgrids.starts, self._tables
-        assert lines is not None
+        (axes, factors), n = self._axes, len(self.data)
 
         def run(who: Ints, work: Product) -> None:
-            axes_posterior(work, who, tables, table, counts, aligned_empty(len(work.factors)))
+            axes_posterior(work, who, self._tables, table, counts, aligned_empty(len(work.factors)))
 
-        loglik, weights = np.empty(len(self.data)), []
-        for who, prior in zip(self._by_prior, self.log_prior(conditional), strict=True):
-            loglik[who], own = _multiplied(
-                partial(run, who), lines, starts, prior, self.data.weights[who], out
-            )
-            weights.append(own)
+        loglik, moments, by_group = np.empty(n), np.empty((2 * len(factors), n)), []
+        rows = np.append(factors, len(factors) + factors)[:, None]
+        for who, prior in zip(self._groups, self.log_prior(conditional), strict=True):
+            own = weights[who] if len(weights) else _NONE
+            found = _multiplied(partial(run, who), axes, prior, len(who), own)
+            loglik[who], moments[rows, who] = found.loglik, found.moments
+            by_group.append(found.counts)
         self._add_counts(conditional, counts, out)
-        return loglik, np.concatenate(weights)
+        return _Pass(loglik, np.concatenate(by_group), moments)
 
     @cached_property
-    def _by_prior(self) -> list[Ints]:
-        """The respondents in each row of the prior's table, which is the last that they list."""
-        tables = self._tables
-        rows = tables.rows[tables.pointers[len(tables.blocks) :: len(tables.blocks)] - 1]
-        return np.split(rows.argsort(kind="stable"), np.bincount(rows).cumsum()[:-1])
+    def _axes(self) -> tuple[Axes, Ints]:
+        """As the tables have them, and the factor of each."""
+        subgrids, factors = self.subgrids, np.ravel(factor_sets(self.problem.structure)[0][:-1])
+        assert subgrids.lines is not None
+        z = subgrids.nodes[factors.repeat(subgrids.sizes[:-1]), np.arange(subgrids.starts[-1])]
+        return Axes(subgrids.lines, subgrids.starts, z), factors
+
+    @cached_property
+    def _groups(self) -> list[Ints]:
+        """The respondents in each row of the prior's table."""
+        group = self.data.group
+        return [np.flatnonzero(group == g) for g in group[self.distinct.prior_examples]]
 
 
 class TiltedPart(_SeparablePart):
@@ -112,29 +132,28 @@ class TiltedPart(_SeparablePart):
     is that of answering 0, plus the answer times the logit. So respondents differ only by a linear
     function of the factors, and the items' derivatives only by its coefficients."""
 
-    def _by_products(self, conditional: Conditional, out: Outputs) -> tuple[Floats, Floats]:
-        (lines, starts, z), tables, data = self.subgrids.axes, self._of_zeros, self.data
-        y, n, nodes = data.y.dense(), len(data), self.full_nodes
-        table = np.empty((len(y), self.n_nodes))
-        self._over_tables(conditional, tables, table.ravel(), Outputs())
-        coef = np.bincount(self._places, conditional.coef, len(y) * (1 + len(nodes)))
-        logits = np.zeros((1 + len(nodes), n + -n % LANES))
+    def _by_products(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass:
+        y, (q, n_nodes), n = self.data.y.dense(), self.full_nodes.shape, len(self.data)
+        table = np.empty((len(y), n_nodes))
+        self._over_tables(conditional, self._of_zeros, table.ravel(), Outputs())
+        coef = np.bincount(self._places, conditional.coef, len(y) * (1 + q))
+        logits = np.zeros((1 + q, n + -n % LANES))
         np.matmul(coef.reshape(len(y), -1).T, y, out=logits[:, :n])
         # About the mean slopes, the products stay in range for a test of twice the length.
         centre = logits[1:].sum(axis=1) / n
         logits[1:] -= centre[:, None]
-        shared = self.log_prior(conditional)[0] + table.sum(axis=0) + centre @ nodes
+        shared = self.log_prior(conditional)[0] + table.sum(axis=0) + centre @ self.full_nodes
 
         def run(work: Product) -> None:
-            tilted_posterior(work, z, logits[1:])
+            tilted_posterior(work, logits[1:])
 
-        loglik, weights = _multiplied(run, lines, starts, shared, data.weights, out)
-        loglik += logits[0, :n]
+        found = _multiplied(run, self.subgrids.axes, shared, n, weights)
+        found.loglik[:] += logits[0, :n]
         if out.gradient.size:
-            table[:], logits[0, :n] = weights, data.weights
-            self._over_tables(conditional, tables, table.ravel(), out)
-            out.gradient[:] += (y @ logits[:, :n].T).take(self._places)
-        return loglik, weights
+            table[:] = found.counts
+            self._over_tables(conditional, self._of_zeros, table.ravel(), out)
+            out.gradient[:] += (y @ np.vstack([weights, found.moments[:q]]).T).take(self._places)
+        return found
 
     @cached_property
     def _places(self) -> Ints:

@@ -40,6 +40,16 @@ class Lines(NamedTuple):
     """Lines by the other sub-grids: the first node, likewise."""
 
 
+class Axes(NamedTuple):
+    """The full grid, with a sub-grid for each single factor."""
+
+    lines: Lines
+    starts: Ints
+    """Where each begins among the nodes of all, and the last ends."""
+    z: Floats
+    """Those nodes."""
+
+
 @inlined
 def sum_rows(target: Floats, start: int, table: Floats, rows: Ints, block: Ints) -> None:
     """Write the sum of some of a block's rows to `target`, from `start` on."""

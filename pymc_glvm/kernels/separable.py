@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.kernels.grid import Lines, add_to_rows, sum_rows
+from pymc_glvm.kernels.grid import Axes, add_to_rows, sum_rows
 from pymc_glvm.kernels.jit import inlined, kernel
 from pymc_glvm.kernels.lanes import (
     LANES,
@@ -30,10 +30,7 @@ from pymc_glvm.kernels.tables import NEGLIGIBLE, Tables
 class Product(NamedTuple):
     """One pass. What goes by respondent is padded to whole lanes."""
 
-    lines: Lines
-    """With the axes as the sub-grids."""
-    starts: Ints
-    """Where each axis begins among the nodes of all, and the last ends."""
+    axes: Axes
     shared: Floats
     """By node of the grid, and at most 1."""
     weights: Floats
@@ -41,6 +38,8 @@ class Product(NamedTuple):
     peaks: Floats
     totals: Floats
     """A likelihood is exp(peak) times total."""
+    moments: Floats
+    """The weighted posterior means on each axis and then their squares', by respondent."""
     counts: Floats
     """By node of the grid: it gains the weighted posteriors."""
     factors: Floats
@@ -53,11 +52,11 @@ class Product(NamedTuple):
 @inlined
 def _integrate(work: Product, first: int) -> None:
     """For the lane of respondents from `first` on."""
-    bounds, points, runs = work.lines
-    factors, margins, shared, size = work.factors, work.margins, work.shared, work.starts[-1]
+    (bounds, points, runs), starts, z = work.axes
+    factors, margins, shared, size = work.factors, work.margins, work.shared, len(z)
     peaks = mass = copies(0.0)
-    for k in range(len(work.starts) - 1):
-        start, end = work.starts[k] * LANES, work.starts[k + 1] * LANES
+    for k in range(len(starts) - 1):
+        start, end = starts[k] * LANES, starts[k + 1] * LANES
         peak = load(factors, start)
         for j in range(start, end, LANES):
             peak = larger(peak, load(factors, j))
@@ -94,32 +93,35 @@ def _integrate(work: Product, first: int) -> None:
             store(work.counts, node * LANES, plus(own, load(work.counts, node * LANES)))
             at += LANES
 
+    for k in range(len(starts) - 1 if len(work.weights) else 0):
+        mean = square = copies(0.0)
+        for j in range(starts[k], starts[k + 1]):
+            node = copies(z[np.uint64(j)])
+            own = times(load(margins, j * LANES), node)
+            mean, square = plus(mean, own), plus(square, times(own, node))
+        store(work.moments[k], first, mean)
+        store(work.moments[len(starts) - 1 + k], first, square)
+
 
 @kernel
-def tilted_posterior(work: Product, z: Floats, slopes: Floats) -> None:
-    """For factors whose logs are `z`, the axes' nodes, times `slopes` (axes by respondents). Given
-    weights, the slopes are replaced by the weighted posterior means."""
-    starts = work.starts
+def tilted_posterior(work: Product, slopes: Floats) -> None:
+    """For factors whose logs are the axes' nodes times `slopes` (axes by respondents)."""
+    _, starts, z = work.axes
     for first in range(0, len(work.peaks), LANES):
         for k in range(len(slopes)):
             slope = load(slopes[k], first)
             for j in range(starts[k], starts[k + 1]):
                 store(work.factors, j * LANES, times(slope, copies(z[np.uint64(j)])))
         _integrate(work, first)
-        for k in range(len(slopes) if len(work.weights) else 0):
-            mean = copies(0.0)
-            for j in range(starts[k], starts[k + 1]):
-                mean = plus(mean, times(load(work.margins, j * LANES), copies(z[np.uint64(j)])))
-            store(slopes[k], first, mean)
 
 
 @kernel
 def axes_posterior(
     work: Product, who: Ints, tables: Tables, table: Floats, counts: Floats, parts: Floats
 ) -> None:
-    """For the respondents `who`, whose factors' logs are sums of rows of `table`. Given weights,
-    `counts` gains each cell's expected weight. `parts` is scratch as large as `work.factors`."""
-    rows, blocks, pointers, size = tables.rows, tables.blocks, tables.pointers, work.starts[-1]
+    """For the respondents `who`, whose factors' logs are sums of rows of `table`. Unless it is
+    empty, `counts` gains each cell's expected weight. `parts` is scratch like `work.factors`."""
+    rows, blocks, pointers, size = tables.rows, tables.blocks, tables.pointers, len(work.axes.z)
     for first in range(0, len(work.peaks), LANES):
         for n in range(LANES):
             ends = pointers[who[min(first + n, len(who) - 1)] * len(blocks) :]
@@ -130,7 +132,7 @@ def axes_posterior(
             for n in range(LANES):
                 work.factors[np.uint64(j * LANES + n)] = parts[np.uint64(n * size + j)]
         _integrate(work, first)
-        if not len(work.weights):
+        if not len(counts):
             continue
         least = times(load(work.weights, first), copies(NEGLIGIBLE))
         for j in range(size):

@@ -1,8 +1,8 @@
 """Factor scores: each respondent's posterior mean and sd, draws from it, and reliability."""
 
-from collections.abc import Iterator
 from functools import partial
 from numbers import Integral
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +10,10 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
-from pymc_glvm.estimation.grid_part import GridPart
+from pymc_glvm.estimation import choice
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.estimation.rules import Nodes, Part
 from pymc_glvm.parallel import serial_blas
-from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.progress import progress
 from pymc_glvm.results.draws import posterior_draws
 from pymc_glvm.results.posteriors import generator, respondents
@@ -46,7 +44,8 @@ def _scores(structure: Structure, values: Floats, seed: int, data: Data) -> pd.D
     table = np.hstack([problem.factors.means(values, data.x).T, np.sqrt(variances)])
     if (answered := np.flatnonzero(data.y.counts)).size:
         patterns, place = _patterns(structure, data.unweighted().counted())
-        parts = posterior_rule(problem, patterns, values, seed).parts.map(partial(_of_part, values))
+        rule = posterior_rule(problem, patterns, values, seed, choice.PRODUCTS_ALONE)
+        parts = rule.parts.map(methodcaller("means_and_sds", values))
         table[answered] = np.vstack(parts)[place]
     names = [*structure.factors, *(f"{factor}_sd" for factor in structure.factors)]
     return pd.DataFrame(table, data.index, names)
@@ -59,27 +58,6 @@ def _patterns(structure: Structure, data: Data) -> tuple[Data, Ints | slice]:
         if len(distinct_columns([*sample.y.keys(), *sample.x])[0]) > 0.9 * len(sample):
             return data, slice(None)
     return data.patterns()
-
-
-def _of_part(values: Floats, part: Part) -> Floats:
-    if not isinstance(part, GridPart):
-        return part.apply(values, _moments)
-    # Shared nodes make the sums one product. About their centre, the squares lose few digits.
-    z, q = part.full_nodes.T, len(part.full_nodes)
-    centre = z.mean(axis=0)
-    powers = np.hstack([np.ones((len(z), 1)), z - centre, (z - centre) ** 2])
-    sums = np.vstack([weights @ powers for _, _, weights in part.posteriors(part.given(values))])
-    means, squares = sums[:, 1 : 1 + q] / sums[:, :1], sums[:, 1 + q :] / sums[:, :1]
-    return np.hstack([centre + means, np.sqrt(np.maximum(squares - means**2, 0))])
-
-
-def _moments(conditional: Conditional, blocks: Iterator[Nodes]) -> Floats:
-    found = []
-    for nodes in blocks:
-        mean = nodes.mean(nodes.z)
-        variance = nodes.mean((nodes.z - mean[:, nodes.rows - nodes.rows[0]]) ** 2)
-        found.append(np.vstack([mean, np.sqrt(variance)]).T)
-    return np.vstack(found)
 
 
 def plausible_values(
