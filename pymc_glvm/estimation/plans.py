@@ -48,7 +48,7 @@ def plan(part: GridPart, conditional: Conditional) -> Plan | None:
         return None
     # One product of each score with the posterior.
     own_lanes = ((LANES * n_lanes) ** (dimensions[:-1] / q)).mean() / LANES
-    one_row = n_scores * (own_lanes + 3) + n_lanes * (2 + 2 * len(sets))
+    one_row = n_scores * (own_lanes + 3) + n_lanes * (2 + len(sets))
     rank = 4 * q * np.sqrt(q * max(dimensions[:-1].mean(), 1))
     by_roots = len(data) * ((rank + 2) * one_row + min(squaring_costs(rank, n_scores, n_free)))
 

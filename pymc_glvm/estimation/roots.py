@@ -21,6 +21,8 @@ _TOLERANCE = 1e-5
 information."""
 _NONE, _NO_ROWS = np.empty(0), np.empty((0, 0))
 _CELLS = 250_000
+_LEAST_SINGLE = 100
+"""With fewer parameters, squaring takes too little of the time for its precision to matter."""
 
 
 def squaring_costs(rank: float, n_scores: float, n_free: int) -> tuple[float, float]:
@@ -36,7 +38,8 @@ def score_covariance(tables: ScoreTables, units: Floats) -> Floats:
     uses = np.bincount(places[entries], of_units.repeat(np.diff(ends)), len(units))
     # Single precision rounds far below the tolerance, but covariates can be so nearly collinear
     # that it would show. What a root leaves out is just as collinear, and does not.
-    single = _NONE if tables.part.problem.structure.covariates else units
+    is_double = len(units) < _LEAST_SINGLE or tables.part.problem.structure.covariates
+    single = _NONE if is_double else units
     return _sum_of_squares(tables, weights, units**2 * uses / _TOLERANCE, single)
 
 

@@ -67,7 +67,8 @@ class ScoreTables:
         masks = aligned_zeros(LANES * is_first.sum())
         masks[LANES * (is_first.cumsum() - 1) + in_lane] = 1.0
         firsts = self._nodes.T[is_first] - np.outer(in_lane[is_first], is_run)
-        return Pieces(np.ascontiguousarray(firsts), masks, is_run, self._bounds)
+        follows = np.append(False, (np.diff(firsts, axis=0) == LANES * is_run).all(axis=1))
+        return Pieces(np.ascontiguousarray(firsts), masks, follows, is_run, self._bounds)
 
     def _tabulated(self) -> tuple[Ints, Ints, Table]:
         """Every score that is not zero throughout, after the row and free parameter of each."""

@@ -26,6 +26,10 @@ from pymc_glvm.kernels.lanes import (
     total,
 )
 
+_MOST_EARLY = 10
+_EXHAUSTED = 1e-6
+"""Of the tolerance. Leaving a variance out drops covariances as large as its square root."""
+
 
 class Lists(NamedTuple):
     """Lists of numbers, end to end."""
@@ -42,6 +46,8 @@ class Pieces(NamedTuple):
     """Pieces by sub-grids: the single node, or where the run would begin if it filled its lane."""
     masks: Floats
     """A lane for each piece, with ones at its own nodes."""
+    follows: Bools
+    """Whether a piece goes on where the one before it ends, on every sub-grid."""
     is_run: Bools
     """By sub-grid."""
     bounds: Ints
@@ -74,10 +80,12 @@ class Scores(NamedTuple):
 class Focus(NamedTuple):
     """Scratch memory for what one respondent touches."""
 
-    pieces: Ints
-    """Those with any weight."""
+    stretches: Ints
+    """Pieces with any weight that follow each other: the first, and where their weights end."""
     weights: Floats
-    """A lane for each of them."""
+    """A lane for each of those pieces."""
+    products: Floats
+    """For one stretch."""
     lanes: Ints
     """The first node of each lane with any weight, on each sub-grid in turn."""
     ends: Ints
@@ -91,7 +99,8 @@ class Focus(NamedTuple):
     def on(cls, pieces: Pieces, most_entries: int) -> "Focus":
         count, n_nodes = len(pieces.firsts), int(pieces.bounds[-1])
         return cls(
-            np.zeros(count, np.int64),
+            np.zeros((count, 2), np.int64),
+            aligned_zeros(count * LANES),
             aligned_zeros(count * LANES),
             np.zeros(n_nodes // LANES, np.int64),
             np.zeros(len(pieces.bounds), np.int64),
@@ -102,41 +111,51 @@ class Focus(NamedTuple):
 
 @inner
 def _add_up(
-    pieces: Pieces, focus: Focus, count: int, values: Floats, entry: int, shift: float
+    pieces: Pieces, focus: Focus, count: int, n_grids: int, values: Floats, entry: int, shift: float
 ) -> None:
-    """Write to the margins the posterior times a shifted score, or for entry -1 the shift alone."""
-    margins, firsts, is_run = focus.margins, pieces.firsts, pieces.is_run
-    start, grid = focus.entries[0, entry], focus.entries[1, entry]
-    for j in focus.lanes[: focus.ends[-1]]:
+    """Write the posterior times a shifted score, or for entry -1 the shift alone, to the margins
+    on the first `n_grids`. There are `count` stretches."""
+    margins, weights, products, is_run = focus.margins, focus.weights, focus.products, pieces.is_run
+    start, grid, end = focus.entries[0, entry], np.uint64(focus.entries[1, entry]), 0
+    for j in focus.lanes[: focus.ends[n_grids]]:
         store(margins, j, copies(0.0))
+    is_along = entry >= 0 and is_run[grid]
     for k in range(count):
-        piece, factor = np.uint64(focus.pieces[k]), copies(shift)
-        if entry >= 0:
-            at = start + firsts[piece, grid]
-            score = load(values, at) if is_run[grid] else copies(values[np.uint64(at)])
-            factor = plus(factor, score)
-        own = times(factor, load(focus.weights, k * LANES))
-        mass = total(own) if len(is_run) > 1 else 0.0
-        for b in range(len(is_run)):
-            at = firsts[piece, b]
+        firsts, begin = pieces.firsts[np.uint64(focus.stretches[k, 0])], end
+        end, at, mass = focus.stretches[k, 1], start + firsts[grid], copies(0.0)
+        level = copies(shift if is_along or entry < 0 else shift + values[np.uint64(at)])
+        for j in range(0, end - begin, LANES):
+            factor = plus(level, load(values, at + j)) if is_along else level
+            own = times(factor, load(weights, begin + j))
+            store(products, j, own)
+            mass = plus(mass, own)
+        summed = total(mass)
+        for b in range(n_grids):
+            at = firsts[b]
             if is_run[b]:
-                store(margins, at, plus(own, load(margins, at)))
+                for j in range(0, end - begin, LANES):
+                    store(margins, at + j, plus(load(products, j), load(margins, at + j)))
             else:
-                margins[np.uint64(at)] += mass
+                margins[np.uint64(at)] += summed
 
 
 @inlined
 def _focus_on_nodes(pieces: Pieces, posterior: Floats, focus: Focus) -> Any:
-    """Leave the posterior in the margins. Returns the number of its pieces."""
-    count = n_lanes = np.int64(0)
+    """Leave the posterior in the margins. Returns the number of its stretches."""
+    count = end = n_lanes = np.int64(0)
+    last, n_grids = -1, len(pieces.is_run)
     for piece in range(len(pieces.firsts)):
-        weights = load(posterior, pieces.firsts[piece, -1] - pieces.bounds[-2])
+        weights = load(posterior, pieces.firsts[piece, n_grids - 1] - pieces.bounds[n_grids - 1])
         weights = times(weights, load(pieces.masks, piece * LANES))
-        store(focus.weights, count * LANES, weights)
-        focus.pieces[np.uint64(count)] = piece
-        count += not is_zero(weights)
-    _add_up(pieces, focus, count, posterior, np.int64(-1), 1.0)
-    for b in range(len(pieces.is_run)):
+        if not is_zero(weights):
+            store(focus.weights, end, weights)
+            if not (pieces.follows[piece] and last == piece - 1):
+                focus.stretches[np.uint64(count), 0] = piece
+                count += 1
+            last, end = piece, end + LANES
+            focus.stretches[np.uint64(count - 1), 1] = end
+    _add_up(pieces, focus, count, n_grids, posterior, np.int64(-1), 1.0)
+    for b in range(n_grids):
         for j in range(pieces.bounds[b], pieces.bounds[b + 1], LANES):
             focus.lanes[np.uint64(n_lanes)] = j
             n_lanes += not is_zero(load(focus.margins, j))
@@ -219,19 +238,31 @@ def _pivoted_root(
             mean, square = plus(mean, weighted), plus(square, times(weighted, score))
         means[i], own_scales[i] = total(mean), scales[np.uint64(places[i])]
         left[i] = (total(square) - means[i] ** 2) * own_scales[i]
+    # A few entries on the full grid, such as the prior's, are pivots first. Later rows are then
+    # zero there, and need only the sub-grids.
+    n_grids, live, early = len(pieces.is_run), size, size
+    while early > max(size - _MOST_EARLY - 1, 0) and grids[early - 1] == n_grids - 1:
+        early -= 1
+    is_early = 0 < early < size <= early + _MOST_EARLY
     for rank in range(len(root) - 3):
         rest, row = 0.0, root[rank, :size]
         for i in range(size):
             rest += left[i]
         if not rest > 1:
             return rank
-        pivot = _place_of_largest(left, size)
-        _add_up(pieces, focus, count, values, pivot, -means[pivot])
-        _products(values, focus, row)
+        pivot = early + _place_of_largest(left[early:], size - early) if is_early else 0
+        if is_early and left[pivot] < _EXHAUSTED:
+            is_early, live, n_grids = False, early, n_grids - 1
+        if not is_early:
+            pivot = _place_of_largest(left, live)
+        _add_up(pieces, focus, count, n_grids, values, pivot, -means[pivot])
+        _products(values, focus, row[:live])
         for k in range(rank):
             earlier, factor = root[k], root[k, pivot]
-            for i in range(size):
+            for i in range(live):
                 row[i] -= factor * earlier[i]
+        for i in range(live, size):
+            row[i] = 0.0
         factor = math.sqrt(own_scales[pivot] / left[pivot])
         for i in range(size):
             row[i] *= factor
