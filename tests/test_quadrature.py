@@ -12,6 +12,7 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 
 import pymc_glvm as glvm
+from pymc_glvm.estimation import choice
 from pymc_glvm.estimation.adaptive import GaussHermite, Importance
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.information import information
@@ -239,8 +240,9 @@ def test_tables_past_their_limit_lose_bundles_and_keep_their_rows(monkeypatch, l
     assert small.sums(values).gradient == pytest.approx(whole.sums(values).gradient)
 
 
-def test_no_sampled_score_is_far_off():
+def test_no_sampled_score_is_far_off(monkeypatch):
     """The factors are independent, so that a score is an integral over one of them."""
+    monkeypatch.setattr(choice, "affordable_lattice", lambda *_, **__: None)
     loadings, factors = simple_structure(4, 6)
     frame, truth = binary_items(12_000, 1.8 * loadings), {"mu[*, Intercept]": 0.3, "corr[*, *]": 0}
     truth |= {f"mu[{item}, {name}]": 1.8 for name, own in factors.items() for item in own}
