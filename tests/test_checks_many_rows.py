@@ -90,6 +90,15 @@ def test_the_pairs_that_skip_the_regression_do_not_need_it(monkeypatch):
     assert (quick - regressed).std() < 0.01
 
 
+def test_a_short_form_beside_a_long_one_keeps_the_regression(monkeypatch):
+    frame = binary_items(20_000, np.repeat([1.8, 0.6], [40, 4])[:, None]).astype(float)
+    frame.iloc[:400, :40] = frame.iloc[400:, 40:] = np.nan
+    fit = glvm.Model(frame, glvm.Bernoulli()).fit(random_seed=1, progressbar=False)
+    quick = fit.residual_dependence(list(frame)[40:]).z
+    monkeypatch.setattr(pairs, "_ABSORBED", 0)
+    pd.testing.assert_series_equal(quick, fit.residual_dependence(list(frame)[40:]).z)
+
+
 def test_a_grid_gives_the_tests_that_drawn_nodes_do(many, monkeypatch):
     tabulated = many.residual_dependence()
     monkeypatch.setattr(reference, "grid_within", lambda *given: None)
@@ -104,6 +113,16 @@ def test_a_sample_keeps_rare_answers_and_stands_for_all(many):
     assert kept.y[0] @ kept.weights == kept.y[0].sum() == many.data.y[0].sum()
     error = np.sqrt(kept.weights**2 @ (1 - chances))
     assert abs(kept.weights.sum() - len(many.data)) < 4 * error
+
+
+def test_equal_rows_are_visited_once():
+    frame = answers(40_000)[ITEMS[1:7]]
+    fit = glvm.Model(frame, glvm.Bernoulli()).fit(random_seed=1, progressbar=False)
+    parts = ScoreTest(fit, "test", 0, silent).everyone_runs().items
+    counts = np.concatenate([run.counts for runs in parts for run in runs()])
+    assert (len(counts), counts.sum()) == (len(frame.drop_duplicates()), len(frame))
+    found, alone = fit.person_fit().head(50), fit.person_fit(frame.head(50))
+    np.testing.assert_allclose(found.mean_square, alone.mean_square, 1e-3)
 
 
 def test_pairs_follow_the_order_of_the_items_given(many):

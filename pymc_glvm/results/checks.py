@@ -228,7 +228,8 @@ def _sums_of_squares(reference: Reference) -> tuple[Floats, Floats]:
         held = reference.held(items, square)
         totals = row_sums(held.lookup, held.runs(reference.shares))
         if reference.is_sample:
-            return row_sums(held.lookup, reference.everyone_runs()), totals[reference.simulated]
+            observed = row_sums(held.lookup, reference.everyone_runs())
+            return observed[reference.everyone_places], totals[reference.simulated]
     else:
         for rows, squares in reference.map("residuals", of_item, items):
             totals[rows] += squares

@@ -59,25 +59,30 @@ def _is_absorbed(test: ScoreTest, ranks: Held, observed: PairSums) -> Bools:
     times the odds of the factors'. In a long test both are small.
     """
     both, others = observed.n, ~np.eye(len(observed.n), dtype=bool)
-    found = test.map("residuals", partial(_within, test, ranks), range(len(both)))
-    within, n = np.array(list(found)).T
+    overall, by_row = test.missing_shares()
+    found = test.map("residuals", partial(_within, test, ranks, by_row), range(len(both)))
+    within, missing, n = np.array(list(found)).T
     # Rare answers make up most of a mean square, so a probe would not do for that.
     within *= both.sum(axis=1, where=others) / observed.squares.sum(axis=1, where=others)
-    missing = test.missing_share()
+    # Those who take a short form are less well measured than the rest.
+    missing = np.maximum(missing, overall)
+    odds = missing / np.maximum(1 - missing, 1e-6)
     overlap = np.nan_to_num(both / np.minimum.outer(n, n)).clip(max=1)
-    share = np.add.outer(within, within) * np.sqrt(overlap) * missing / max(1 - missing, 1e-6)
+    share = np.add.outer(within, within) * np.sqrt(overlap) * np.maximum.outer(odds, odds)
     return np.triu(~(share <= _ABSORBED) & (both > 0), 1)
 
 
-def _within(test: ScoreTest, ranks: Held, k: int) -> tuple[float, float]:
-    """The mean posterior variance of an item's ranks, and the number of its answers."""
+def _within(test: ScoreTest, ranks: Held, missing: Floats, k: int) -> tuple[float, float, float]:
+    """Among those who answered an item: the mean posterior variance of its ranks, the largest mean
+    of `missing`, which is factors by rows, and their number."""
     rows, starts = ranks.answered(k)
     n, some = test.counts[rows].sum(), slice(None, None, len(rows) // _PROBED_ROWS + 1)
     at, bounds = ranks.nodes.places(rows[some])
     values = ranks.lookup.values[starts[some].repeat(np.diff(bounds)) + ranks.points[at]]
     shares, weighted = test.shares[rows[some]], values * ranks.nodes.weights[at]
     mean, square = (np.add.reduceat(own, bounds[:-1]) for own in (weighted, weighted * values))
-    return (square - mean**2) @ shares / shares.sum(), n
+    left = np.average(missing[:, rows], axis=1, weights=test.shares[rows]).max()
+    return (square - mean**2) @ shares / shares.sum(), left, n
 
 
 def _regressed(test: ScoreTest, ranks: Held, is_wanted: Bools) -> Floats:

@@ -27,7 +27,7 @@ from pymc_glvm.results.posteriors import ROWS_IN_TOTAL, AllNodes, Thinned, gener
 from pymc_glvm.results.projection import Projection, SparseProjection
 from pymc_glvm.results.subsample import subsample
 from pymc_glvm.spec import simulation
-from pymc_glvm.spec.cells import Column, SparseCells, gathered
+from pymc_glvm.spec.cells import Column, Rows, SparseCells, gathered
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.predictors import FactorDistribution, item_inputs
 
@@ -94,9 +94,16 @@ class Reference:
             self.data, place = self.rule.data, np.argsort(self.rule.order)[place]
             self.all_nodes = AllNodes(self.rule, values)
         self.is_sample = kept is not data
-        self._everyone = grid.on(data, values) if grid and self.is_sample else None
         self.observed, self.simulated = np.split(place, [len(kept)])
         """Each pooled respondent's place among the distinct rows."""
+        self._everyone: Grid | None = None
+        self.everyone_places: Rows = slice(None)
+        """Each observed respondent's place in `everyone_runs`."""
+        if grid is not None and self.is_sample:
+            # The sample shows whether a search for equal rows will pay.
+            if len(np.unique(self.observed)) < 0.9 * len(kept):
+                data, self.everyone_places = data.patterns()
+            self._everyone = grid.on(data, values)
         self.counts: Any = np.bincount(self.observed, kept.weights, len(self.data))
         """How many observed respondents each distinct row stands for."""
         self.simulated_counts: Any = np.bincount(
@@ -234,17 +241,20 @@ class ScoreTest(Reference):
         found = expected_counts(like, self.everyone_runs())
         return {i: found[like.starts[i] :][: t.size].reshape(t.shape) for i, t in tables.items()}
 
-    def missing_share(self) -> float:
-        """The largest share of the factors' variance, in any direction, that answers leave."""
+    def missing_shares(self) -> tuple[float, Floats]:
+        """The share of the factors' variance that answers leave: the largest in any direction, and
+        that of each factor in each row."""
         nodes = self.all_nodes
         z = nodes.z.take(nodes.points, axis=1) if isinstance(nodes, GridNodes) else nodes.z
         means = np.add.reduceat(weighted := z * nodes.weights, nodes.bounds[:-1], axis=1)
+        variances = np.add.reduceat(weighted * z, nodes.bounds[:-1], axis=1) - means**2
         weighted *= self.shares.repeat(np.diff(nodes.bounds))
         within = weighted @ z.T - (means * self.shares) @ means.T
         covariances = FactorDistribution(self.structure).covariances(self.values)
         groups = np.bincount(self.data.group, self.shares, len(covariances))
         prior = np.tensordot(groups, covariances, 1)
-        return float(np.linalg.eigvals(np.linalg.solve(prior, within)).real.max())
+        largest = float(np.linalg.eigvals(np.linalg.solve(prior, within)).real.max())
+        return largest, variances / covariances.diagonal(axis1=1, axis2=2)[self.data.group].T
 
     @staticmethod
     def n_simulated(fit: "Fit") -> int:
