@@ -37,6 +37,14 @@ class Nodes(NamedTuple):
         """Each respondent's posterior mean of a quantity with the nodes on its last axis."""
         return np.add.reduceat(quantity * self.weights, self.starts, axis=-1)
 
+    def split(self, most: int) -> Iterator["Nodes"]:
+        """Into blocks of at most so many respondents."""
+        firsts = range(0, len(self.loglik), most)
+        bounds = [*self.rows.searchsorted(self.rows[0] + firsts), len(self.rows)]
+        for first, at in zip(firsts, map(slice, bounds, bounds[1:]), strict=True):
+            loglik = self.loglik[first : first + most]
+            yield Nodes(self.rows[at], self.z[:, at].copy(), self.weights[at], loglik)
+
 
 class Part:
     """A way to place the nodes of one chunk of respondents."""

@@ -24,6 +24,7 @@ from pymc_glvm.spec.cells import gram_of_columns
 
 type Block = tuple[Ints, Floats]
 """Some rows, and quantities by those rows. All other rows have zeros."""
+_BUFFER_CELLS = 2**19
 
 
 class Joint(NamedTuple):
@@ -181,10 +182,9 @@ def _sparse_scores(conditional: Conditional, blocks: Iterator[Nodes]) -> sparse.
     )
     shared = sparse.csr_array([np.isin(np.arange(table.n_free), problem.prior.free)])
     scores = (y.present.T @ uses).tocsr() + shared[np.zeros(y.shape[1], int)]
-    scorer, buffer = Scorer(conditional, problem.moves[:0], Outputs()), np.zeros((0, table.n_free))
-    for nodes in blocks:
-        if len(buffer) < len(nodes.loglik):
-            buffer = np.zeros((len(nodes.loglik), table.n_free))
+    scorer = Scorer(conditional, problem.moves[:0], Outputs())
+    buffer = np.zeros((_BUFFER_CELLS // max(table.n_free, 1), table.n_free))
+    for nodes in (own for block in blocks for own in block.split(len(buffer))):
         scorer.add(nodes, Moments(means=buffer))
         bounds = scores.indptr[nodes.rows[0] : nodes.rows[-1] + 2]
         at = slice(bounds[0], bounds[-1])
