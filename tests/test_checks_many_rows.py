@@ -99,6 +99,19 @@ def test_a_short_form_beside_a_long_one_keeps_the_regression(monkeypatch):
     pd.testing.assert_series_equal(quick, fit.residual_dependence(list(frame)[40:]).z)
 
 
+@pytest.mark.parametrize(
+    ("sds", "first"), [([0.15] * 4, 0), ([0.03, 0.03] + [0.5] * 20, 0), ([0.08] + [0.6] * 5, 1)]
+)
+def test_a_few_precise_items_keep_the_regression(sds, first, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 1)) + rng.normal(0, sds, (3000, len(sds))))
+    frame = frame.add_prefix("y")
+    fit = glvm.Model(frame, glvm.Normal()).fit(random_seed=1, progressbar=False)
+    quick = fit.residual_dependence(list(frame)[first:]).z
+    monkeypatch.setattr(pairs, "_ABSORBED", 0)
+    pd.testing.assert_series_equal(quick, fit.residual_dependence(list(frame)[first:]).z)
+
+
 def test_a_grid_gives_the_tests_that_drawn_nodes_do(many, monkeypatch):
     tabulated = many.residual_dependence()
     monkeypatch.setattr(reference, "grid_within", lambda *given: None)

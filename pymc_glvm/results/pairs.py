@@ -32,7 +32,7 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
     simulated = PairSums.of(lookup, runs(test.simulated_counts))
     totals, size = observed.powers[0] / np.sqrt(test.n), test.n + len(test.simulated)
     variance, skewness = _moments((observed.powers + simulated.powers) / size)
-    if (is_absorbed := _is_absorbed(test, ranks, observed)).any():
+    if (is_absorbed := _is_absorbed(test, chosen, ranks, observed)).any():
         shift, left, third = _regressed(test, ranks, is_absorbed)
         # A sample shows what the regression changes, though not how often rare answers meet.
         own = variance, skewness
@@ -51,12 +51,14 @@ def _moments(powers: Floats) -> tuple[Floats, Floats]:
     return variance, (cube - 3 * mean * variance - mean * mean * mean) / variance**1.5
 
 
-def _is_absorbed(test: ScoreTest, ranks: Held, observed: PairSums) -> Bools:
+def _is_absorbed(test: ScoreTest, chosen: list[int], ranks: Held, observed: PairSums) -> Bools:
     """The pairs for which the regression on the gradients can matter.
 
     Given the factors, a product has no covariance with any gradient. Only the posteriors' spread
     gives it one, so the share that it loses is about its own share of variance within posteriors,
-    times the odds of the factors'. In a long test both are small.
+    times the odds of the factors'. However well those are known, residuals that help to place them
+    are correlated, and the items' scales take four times the square of that. In a long test all
+    of these are small.
     """
     both, others = observed.n, ~np.eye(len(observed.n), dtype=bool)
     overall, by_row = test.missing_shares()
@@ -65,11 +67,28 @@ def _is_absorbed(test: ScoreTest, ranks: Held, observed: PairSums) -> Bools:
     # Rare answers make up most of a mean square, so a probe would not do for that.
     within *= both.sum(axis=1, where=others) / observed.squares.sum(axis=1, where=others)
     # Those who take a short form are less well measured than the rest.
-    missing = np.maximum(missing, overall)
-    odds = missing / np.maximum(1 - missing, 1e-6)
+    odds = _odds(np.maximum(missing, overall))
     overlap = np.nan_to_num(both / np.minimum.outer(n, n)).clip(max=1)
     share = np.add.outer(within, within) * np.sqrt(overlap) * np.maximum.outer(odds, odds)
+    factors = [set(test.structure.items[i].factors) for i in chosen]
+    is_related = np.array([[not a.isdisjoint(b) for b in factors] for a in factors])
+    leverage = _leverage(np.nan_to_num(within), np.where(others, is_related * both / n[:, None], 1))
+    share += 4 * overlap * np.outer(leverage, leverage)
     return np.triu(~(share <= _ABSORBED) & (both > 0), 1)
+
+
+def _odds(share: Floats) -> Floats:
+    return share / np.maximum(1 - share, 1e-6)
+
+
+def _leverage(within: Floats, beside: Floats) -> Floats:
+    """Each item's part in placing its factors. `beside` is how often the column's item helps.
+
+    The scale of a far more precise item is known only through the rest, however small their parts.
+    So a part counts as no less than the typical one, and those of one factor as adding up to 1.
+    """
+    total = beside @ within
+    return np.maximum(_odds(within), beside @ within**2 / (total * np.minimum(total, 1)))
 
 
 def _within(test: ScoreTest, ranks: Held, missing: Floats, k: int) -> tuple[float, float, float]:
