@@ -32,7 +32,7 @@ def many():
     return glvm.Model(answers(50_000), glvm.Bernoulli()).fit(random_seed=1, progressbar=False)
 
 
-@pytest.mark.parametrize("missing", [0.0, 0.1, 0.72])
+@pytest.mark.parametrize("missing", [0.0, 0.1, 0.5, 0.72])
 def test_sums_over_everyone_match_plain_quadrature(missing):
     frame = answers(40_000, missing)
     frame = frame[frame.notna().any(axis=1)]
@@ -66,6 +66,15 @@ def test_sums_over_everyone_match_plain_quadrature(missing):
     edges = cuts * stats.norm.pdf(cuts)
     totals = (posterior * (ones @ (1 + edges / P) + zeros @ (1 - edges / (1 - P)))).sum(axis=1)
     np.testing.assert_allclose(fit.person_fit().mean_square, totals / frame.count(axis=1), 5e-3)
+
+
+def test_alternative_items_in_nearly_full_rows_have_no_correlation():
+    frame = answers(2000, 0.1)[ITEMS[1:]]
+    frame.iloc[:1000, 0] = frame.iloc[1000:, -1] = np.nan
+    fit = glvm.Model(frame, glvm.Bernoulli()).fit(random_seed=1, progressbar=False)
+    table, present = fit.residual_dependence(), 1 * frame.notna()
+    assert (table.n == (present.T @ present).stack()[table.index]).all()
+    assert list(table.index[table.correlation.isna()]) == [("y1", "y20")]
 
 
 def test_a_sample_gives_the_tests_that_everyone_does(many, monkeypatch):

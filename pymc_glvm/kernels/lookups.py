@@ -161,6 +161,14 @@ def _add_powers(sums: Floats, at: int, plane: int, products: Floats, count: floa
         power = times(power, products)
 
 
+@inner
+def _add_answered(sums: Floats, plane: int, columns: Ints, squares: Floats, count: float) -> None:
+    """At each answered item: add the respondent, and a plane further on the mean square."""
+    for a in range(len(columns)):
+        sums[np.uint64(columns[a])] += count
+        sums[np.uint64(plane + columns[a])] += count * squares[a]
+
+
 @kernel
 def add_pair_sums(
     lookup: Lookup, run: Run, listed: Listed, sums: Floats, whole: Floats, work: Floats
@@ -168,29 +176,35 @@ def add_pair_sums(
     """Add up, for each two items, the posterior mean of the product of their functions.
 
     `sums` is five squares, as wide as `listed`, in whole lanes. Below their diagonals the first
-    three gain the powers of that mean, and the fourth the respondents. The last gains the mean
-    square of the row's item among those who answered the column's. For those who answered all,
-    `whole` takes the place of these two: each item's mean square, and then their number. `work`
-    starts at zero, with a row for each item and for each of a respondent's nodes.
+    three gain the powers of that mean. The fourth gains those who answered both, and the last their
+    mean square of the column's item; the two halves of `whole` are to be added to every row of
+    these. `work` starts at zero, with a row for each item, one more, and one for each node.
     """
-    width, n_items = listed.places.shape[1], len(whole) - 1
-    plane, roots = width * width, work[width * width :]
+    width, n_items = listed.places.shape[1], len(whole) // 2
+    plane = width * width
+    squares, roots = work[plane:], work[plane + width :]
     for n in range(len(run.counts)):
         if n % TILE == 0:
             _list(lookup, run, n, listed)
         size, count = listed.sizes[n % TILE], run.counts[n]
         if size < 2 or count == 0:
             continue
-        places, columns = listed.places[n % TILE], listed.columns[n % TILE]
+        places, columns = listed.places[n % TILE], listed.columns[n % TILE, :size]
+        # With most items answered, zeros for the rest let whole lanes go straight to the sums.
+        is_spread = 2 * size > n_items
+        span = n_items if is_spread else size
         first, end = run.bounds[n], (run.bounds[n + 1] - run.bounds[n]) * width
         for k in range(run.bounds[n + 1] - first):
             values, own = lookup.values[run.points[first + k] :], roots[k * width :]
             root = math.sqrt(run.weights[first + k])
+            for a in range(span if size < span else 0):
+                own[a] = 0.0
             for a in range(size):
-                own[a] = root * values[np.uint64(places[a])]
+                at = np.uint64(columns[a] if size < span else a)
+                own[at] = root * values[np.uint64(places[a])]
 
         # Four rows of a lane stay in registers while the nodes pass.
-        for a in range(0, size, 4):
+        for a in range(0, span, 4):
             for b in range(0, a + 1, LANES):
                 p = q = r = s = copies(0.0)
                 for k in range(0, end, width):
@@ -200,21 +214,25 @@ def add_pair_sums(
                     r = plus(r, times(others, copies(roots[at + np.uint64(2)])))
                     s = plus(s, times(others, copies(roots[at + np.uint64(3)])))
                 corner = a * width + b
-                if size == n_items:
+                if is_spread:
                     _add_powers(sums, corner, plane, p, count)
                     _add_powers(sums, corner + width, plane, q, count)
                     _add_powers(sums, corner + 2 * width, plane, r, count)
                     _add_powers(sums, corner + 3 * width, plane, s, count)
-                if size < n_items or a - b < LANES:
+                if not is_spread or a - b < LANES:
                     store(work, corner, p)
                     store(work, corner + width, q)
                     store(work, corner + 2 * width, r)
                     store(work, corner + 3 * width, s)
 
-        if size == n_items:
-            for a in range(size):
-                whole[a] += count * work[np.uint64(a * width + a)]
-            whole[size] += count
+        for a in range(size):
+            squares[a] = work[np.uint64((columns[a] if is_spread else a) * (width + 1))]
+        if is_spread:
+            # Count the respondent with every item, and take back the few without an answer.
+            _add_answered(whole, n_items, columns, squares, count)
+            for a in range(size + 1 if size < span else 0):
+                for i in range(columns[a - 1] + 1 if a else 0, columns[a] if a < size else span):
+                    _add_answered(sums[3 * plane + i * width :], plane, columns, squares, -count)
             continue
         for a in range(size):
             products, row = work[a * width :], sums[columns[a] * width :]
@@ -223,6 +241,4 @@ def add_pair_sums(
                 for k in range(3):
                     power *= products[b]
                     row[np.uint64(k * plane + columns[b])] += power
-                row[np.uint64(3 * plane + columns[b])] += count
-            for b in range(size):
-                row[np.uint64(4 * plane + columns[b])] += count * products[a]
+            _add_answered(row[3 * plane :], plane, columns, squares, count)

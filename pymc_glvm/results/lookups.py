@@ -144,14 +144,14 @@ class PairSums(NamedTuple):
         width = n_items + -n_items % LANES
 
         def of_part(runs: Callable[[], Iterable[Run]]) -> tuple[Floats, Floats]:
-            sums, whole = aligned_zeros(5 * width * width), np.zeros(n_items + 1)
+            sums, whole = aligned_zeros(5 * width * width), np.zeros(2 * n_items)
             for run in runs():
-                work = aligned_zeros(width * (width + int(np.diff(run.bounds).max())))
+                work = aligned_zeros(width * (width + 1 + int(np.diff(run.bounds).max())))
                 add_pair_sums(lookup, run, Listed.of_width(width), sums, whole, work)
             return sums, whole
 
         sums, whole = parts.total(of_part)
         sums = sums.reshape(5, width, width)[:, :n_items, :n_items]
-        lower = np.tril(sums[:4], -1)
-        full = lower + lower.swapaxes(1, 2)
-        return cls(full[:3], full[3] + whole[-1], sums[4] + whole[:-1, None])
+        lower, (n, squares) = np.tril(sums[:3], -1), sums[3:] + whole.reshape(2, 1, n_items)
+        # What was taken back leaves rounding where nobody answered both.
+        return cls(lower + lower.swapaxes(1, 2), n, squares.T * (n > 0))
