@@ -121,6 +121,28 @@ def test_a_few_precise_items_keep_the_regression(sds, first, monkeypatch):
     pd.testing.assert_series_equal(quick, fit.residual_dependence(list(frame)[first:]).z)
 
 
+def linked_forms(n_links, correlation, n_categories):
+    """200,000 take one of two forms, each with its own factor, and a few take both."""
+    rng, n = np.random.default_rng(0), 200_000
+    z = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], n).repeat(4, axis=1)
+    cuts = np.arange(1 - n_categories / 2, n_categories / 2) / 1.5
+    frame = pd.DataFrame(1.0 * cuts.searchsorted(1.5 * z + rng.logistic(size=z.shape)))
+    frame.iloc[n_links : n // 2, :4] = frame.iloc[n // 2 :, 4:] = np.nan
+    model = glvm.Model(
+        frame.add_prefix("y"), glvm.Ordinal(), factors={"a": ITEMS[:4], "b": ITEMS[4:8]}
+    )
+    return model.fit(random_seed=1, progressbar=False)
+
+
+def test_a_sample_of_few_linking_respondents_inflates_no_pair(monkeypatch):
+    fit = linked_forms(50, 0.3, 14)
+    assert ScoreTest(fit, "test", 0, silent).is_sample
+    sampled = [fit.residual_dependence(random_seed=seed).z for seed in range(8)]
+    monkeypatch.setattr(subsample, "_ROWS", 10**9)
+    # Skipping the regression may take a tenth off a z of up to 3.
+    assert np.abs(np.array(sampled) - fit.residual_dependence().z.to_numpy()).max() < 0.3
+
+
 def test_a_grid_gives_the_tests_that_drawn_nodes_do(many, monkeypatch):
     tabulated = many.residual_dependence()
     monkeypatch.setattr(reference, "grid_within", lambda *given: None)
@@ -140,9 +162,9 @@ def test_a_sample_keeps_rare_answers_and_stands_for_all(many):
 def test_equal_rows_are_visited_once():
     frame = answers(40_000)[ITEMS[1:7]]
     fit = glvm.Model(frame, glvm.Bernoulli()).fit(random_seed=1, progressbar=False)
-    parts = ScoreTest(fit, "test", 0, silent).everyone_runs().items
-    counts = np.concatenate([run.counts for runs in parts for run in runs()])
-    assert (len(counts), counts.sum()) == (len(frame.drop_duplicates()), len(frame))
+    test = ScoreTest(fit, "test", 0, silent)
+    assert not test.is_sample
+    assert (len(test.observed), test.counts.sum()) == (len(frame.drop_duplicates()), len(frame))
     found, alone = fit.person_fit().head(50), fit.person_fit(frame.head(50))
     np.testing.assert_allclose(found.mean_square, alone.mean_square, 1e-3)
 

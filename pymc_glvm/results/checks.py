@@ -229,8 +229,8 @@ def _sums_of_squares(reference: Reference) -> tuple[Floats, Floats]:
         totals = row_sums(held.lookup, held.runs(reference.shares))
         if reference.is_sample:
             observed = row_sums(held.lookup, reference.everyone_runs())
-            return observed[reference.everyone_places], totals[reference.simulated]
+            return observed[reference.places], totals[reference.simulated]
     else:
         for rows, squares in reference.map("residuals", of_item, items):
             totals[rows] += squares
-    return totals[reference.observed], totals[reference.simulated]
+    return totals[reference.observed[reference.places]], totals[reference.simulated]

@@ -12,6 +12,7 @@ from pymc_glvm.results.reference import ScoreTest
 _ABSORBED = 0.01
 """Ignoring that the fit absorbs this share of a variance turns a size of 5% into 4.9%."""
 _PROBED_ROWS = 1000
+_FEW_ROWS = 100
 
 
 class PairMoments(NamedTuple):
@@ -38,6 +39,9 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
         own = variance, skewness
         if test.is_sample:
             own = _moments(PairSums.of(lookup, runs(test.shares)).powers)
+            # A parameter that rests on a few linking respondents can fit their sample exactly.
+            errors = PairSums.of(lookup, runs(test.sampling_variances)).n
+            is_absorbed &= (observed.n**2 > _FEW_ROWS * errors) | (left > 0.9 * own[0])
         is_known = is_absorbed & (own[0] > 0)
         totals = totals - np.where(is_known, shift, 0)
         skewness = skewness + np.where(is_known, third / left**1.5 - own[1], 0)

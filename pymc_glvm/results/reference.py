@@ -75,8 +75,14 @@ class Reference:
         """The simulated respondents' factors and covariates."""
         drawn = [self._draw(twins, i, rng) for i in range(len(structure.items))]
         grid, terms = None, (term for item in structure.forms.examples for term in item.terms)
+        self.places: Rows = slice(None)
+        """Each observed respondent's place in `everyone_runs` or, without a sample, `observed`."""
         if structure.is_categorical and not any(term.covariates for term in terms):
             kept, chances = subsample(data, rng)
+            # The sample shows whether a search for equal rows will pay. Few may then be left.
+            if kept is not data and len(kept.patterns()[0]) < 0.9 * len(kept):
+                data, self.places = data.patterns()
+                kept, chances = subsample(data, rng)
             self.data, place = _pooled(kept, twins, drawn)
             # A sample could miss a covariate that puts someone beyond the grid's rim.
             probe = data if structure.covariates and kept is not data else self.data
@@ -96,22 +102,18 @@ class Reference:
         self.is_sample = kept is not data
         self.observed, self.simulated = np.split(place, [len(kept)])
         """Each pooled respondent's place among the distinct rows."""
-        self._everyone: Grid | None = None
-        self.everyone_places: Rows = slice(None)
-        """Each observed respondent's place in `everyone_runs`."""
-        if grid is not None and self.is_sample:
-            # The sample shows whether a search for equal rows will pay.
-            if len(np.unique(self.observed)) < 0.9 * len(kept):
-                data, self.everyone_places = data.patterns()
-            self._everyone = grid.on(data, values)
+        self._everyone = grid.on(data, values) if grid and self.is_sample else None
         self.counts: Any = np.bincount(self.observed, kept.weights, len(self.data))
         """How many observed respondents each distinct row stands for."""
         self.simulated_counts: Any = np.bincount(
             self.simulated, np.ones(len(twins)), len(self.data)
         )
+        errors = kept.weights**2 * (1 - chances)
+        self.sampling_variances: Any = np.bincount(self.observed, errors, len(self.data))
+        """Those of `counts`."""
         total = self.data.weights.sum()
         self.shares = self.data.weights / total
-        self.effective_size = float(total**2 / (total + kept.weights**2 @ (1 - chances)))
+        self.effective_size = float(total**2 / (total + errors.sum()))
         """The equally weighted respondents who would give moments as precisely."""
 
     def _draw(self, twins: Data, i: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
