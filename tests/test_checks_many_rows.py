@@ -121,12 +121,12 @@ def test_a_few_precise_items_keep_the_regression(sds, first, monkeypatch):
     pd.testing.assert_series_equal(quick, fit.residual_dependence(list(frame)[first:]).z)
 
 
-def linked_forms(n_links, correlation, n_categories):
+def linked_forms(n_links, slope):
     """200,000 take one of two forms, each with its own factor, and a few take both."""
     rng, n = np.random.default_rng(0), 200_000
-    z = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], n).repeat(4, axis=1)
-    cuts = np.arange(1 - n_categories / 2, n_categories / 2) / 1.5
-    frame = pd.DataFrame(1.0 * cuts.searchsorted(1.5 * z + rng.logistic(size=z.shape)))
+    z = rng.multivariate_normal([0, 0], [[1, 0.3], [0.3, 1]], n).repeat(4, axis=1)
+    cuts = np.arange(-6, 7) / 1.5
+    frame = pd.DataFrame(1.0 * cuts.searchsorted(slope * z + rng.logistic(size=z.shape)))
     frame.iloc[n_links : n // 2, :4] = frame.iloc[n // 2 :, 4:] = np.nan
     model = glvm.Model(
         frame.add_prefix("y"), glvm.Ordinal(), factors={"a": ITEMS[:4], "b": ITEMS[4:8]}
@@ -135,12 +135,18 @@ def linked_forms(n_links, correlation, n_categories):
 
 
 def test_a_sample_of_few_linking_respondents_inflates_no_pair(monkeypatch):
-    fit = linked_forms(50, 0.3, 14)
+    fit = linked_forms(50, 1.5)
     assert ScoreTest(fit, "test", 0, silent).is_sample
     sampled = [fit.residual_dependence(random_seed=seed).z for seed in range(8)]
     monkeypatch.setattr(subsample, "_ROWS", 10**9)
     # Skipping the regression may take a tenth off a z of up to 3.
     assert np.abs(np.array(sampled) - fit.residual_dependence().z.to_numpy()).max() < 0.3
+
+
+def test_a_grids_error_in_the_prior_does_not_add_up_over_respondents(monkeypatch):
+    fit = linked_forms(30, 0.8)
+    monkeypatch.setattr(subsample, "_ROWS", 10**9)
+    assert fit.residual_dependence().pvalue_holm.min() > 0.01
 
 
 def test_a_grid_gives_the_tests_that_drawn_nodes_do(many, monkeypatch):

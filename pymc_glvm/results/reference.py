@@ -102,7 +102,7 @@ class Reference:
         self.is_sample = kept is not data
         self.observed, self.simulated = np.split(place, [len(kept)])
         """Each pooled respondent's place among the distinct rows."""
-        self._everyone = grid.on(data, values) if grid and self.is_sample else None
+        self._answers = data
         self.counts: Any = np.bincount(self.observed, kept.weights, len(self.data))
         """How many observed respondents each distinct row stands for."""
         self.simulated_counts: Any = np.bincount(
@@ -125,9 +125,13 @@ class Reference:
     def is_tabulated(self) -> bool:
         return isinstance(self.all_nodes, GridNodes)
 
+    @cached_property
+    def _everyone(self) -> Grid:
+        assert isinstance(self.rule, Grid)
+        return self.rule.on(self._answers, self.values)
+
     def everyone_runs(self) -> Runs:
         """All the observed respondents, if only a sample of them is pooled."""
-        assert self._everyone is not None
         return grid_runs(self._everyone, self.values)
 
     def held(self, chosen: list[int], function: Quantities) -> Held:
@@ -227,10 +231,11 @@ class ScoreTest(Reference):
 
     @cached_property
     def projection(self) -> Projection:
-        gradient = None
-        if (everyone := self._everyone) is not None:
-            sums = everyone.sums(self.values)
-            gradient = everyone.problem.gradient(self.values, sums) / np.sqrt(self.n)
+        gradient, problem = None, self.rule.problem
+        # Each row's gradient has the grid's error in the prior's moments, which would add up.
+        if self.is_sample or (self.is_tabulated and len(problem.prior.free)):
+            sums = self._everyone.sums(self.values)
+            gradient = problem.gradient(self.values, sums) / np.sqrt(self.n)
         kind = SparseProjection if self.is_sparse else Projection
         counts = self.counts / np.sqrt(self.n)
         return kind(self.rule, self.values, self.shares, self.effective_size, counts, gradient)
