@@ -189,8 +189,11 @@ def test_weights_are_repeated_rows_and_workers_change_nothing(sampler):
 def test_the_sampler_suits_the_model():
     options = SHORT | {"draws": 5, "tune": 5}
     binary = names("b", 12)
+    halves = {"u": binary[:6], "v": binary[6:]}
     for family, factors, sweeps, expected in (
         (glvm.Bernoulli(binary, link="probit"), 4, None, "gibbs"),
+        (glvm.Bernoulli(binary, link="probit"), 2, None, "gibbs"),
+        (glvm.Bernoulli(binary, link="probit"), halves, None, "marginal"),
         (glvm.Bernoulli(binary, link="probit"), 1, 2, "gibbs"),
         (glvm.Bernoulli(binary, link="probit"), 1, None, "marginal"),
         (glvm.Bernoulli(binary), 1, None, "marginal"),

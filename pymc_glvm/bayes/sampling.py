@@ -140,8 +140,9 @@ def _choose(run: samplers.Run, sampler: str, sweeps: int | None) -> str:
     if run.options.get("nuts_sampler", "pymc") != "pymc":
         return "nuts"
     suits_gibbs = not stated and not MengSchillingGibbs.obstacle(structure)
-    # A Normal item's scale can shrink past any grid.
-    if suits_gibbs and (sweeps or not structure.is_categorical):
+    # A Normal item's scale can shrink past any grid. Where factors can turn, "marginal" pins them
+    # by anchors, and is then slow to cross between the modes of a weak factor.
+    if suits_gibbs and (sweeps or not structure.is_categorical or run.priors.rotatable_sets):
         return "gibbs"
     problem = Problem(structure)
     # The other choice is slow with a stated prior, and slow to cross between modes with curves.
