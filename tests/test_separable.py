@@ -100,6 +100,16 @@ def test_a_test_too_long_for_products_is_as_exact(n_items, is_in_range):
     assert fit.loglik == pytest.approx(binary_loglik(frame, fit, stats.logistic, 121), abs=0.01)
 
 
+def test_four_factors_go_by_quadrature_only_in_simple_structure():
+    loadings = 1.3 * np.linalg.cholesky(0.8 + 0.2 * np.eye(4)).repeat(5, axis=0)
+    frame = binary_items(450, loadings)
+    simple = {f"F{k}": frame.columns[5 * k : 5 * k + 5] for k in range(4)}
+    for factors, expected in (simple, "quadrature"), (4, "mmcem"):
+        model = glvm.Model(frame, glvm.Bernoulli(), factors=factors)
+        with pytest.warns(UserWarning, match="did not converge"):
+            assert model.fit(max_iter=1, random_seed=0).method == expected
+
+
 class Guessing(glvm.Bernoulli):
     def logp(self, y, mu):
         return super().logp(y, mu.clip(-1, np.inf))

@@ -14,7 +14,7 @@ from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.limits import MAX_QUADRATURE_FACTORS
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import LOGLIK_TOLERANCE, Quadrature
-from pymc_glvm.estimation.separable import part_class
+from pymc_glvm.estimation.separable import TiltedPart, part_class
 from pymc_glvm.estimation.standard_nodes import MAX_NODES, hermite_size
 from pymc_glvm.spec.cells import SPARSE_SHARE
 from pymc_glvm.spec.data import Respondents
@@ -105,6 +105,9 @@ def affordable_lattice(
         return None
     lattice = Lattice.for_posteriors(problem, data, values)
     lattice = replace(lattice, is_stretched=False) if is_even else lattice
+    # With cross-loadings a weak fourth factor often sends the climb to a step, on ever finer grids.
+    if q > 3 and share == WHOLE_FIT and part_class(problem, data) is TiltedPart:
+        share = 1.0
     if q == 1 or lattice_cost(problem, data, lattice, share) < budget:
         return lattice
     return lattice if _adaptive_cost(problem, data, values, budget)[0] < budget else None
