@@ -24,6 +24,9 @@ _NARROW = 100.0
 _LONG_RUN = 800
 """After this many draws a better curvature costs little. With skewed scores the first one's
 standard errors can be far too large, and the loop would stop too soon."""
+_WEAK = 0.15
+"""Along a direction with less than this share of the information, the curvature changes much
+within a standard error. A long run takes it again each time that its draws have quadrupled."""
 _PATIENCE = 5
 """How many checks in a row must find a boundary or a flat direction before the loop gives up."""
 
@@ -113,7 +116,7 @@ class MonteCarloEM:
 
     def _average(self) -> Outcome:
         """Iterate until the average is accurate, with draws enough to get there soon."""
-        settings, averager, strikes = self.settings, Averager(), 0
+        settings, averager, strikes, due = self.settings, Averager(), 0, _LONG_RUN / 8
         draws, spread_over = self._first_draws, 32 if settings.accelerate else 256
         while len(self.history) < settings.max_iter:
             curvature = self.curvature or self._update_curvature(self.theta)
@@ -129,8 +132,10 @@ class MonteCarloEM:
 
             average = self.average = averager.average(curvature.information, curvature.covariance)
             is_rough = False
-            if self._points == POINTS[0] and average.draws > _LONG_RUN:
-                self._points, is_rough = POINTS[1], curvature.n_points < 0.75 * POINTS[1]
+            # A poor curvature can itself be what calls for a very long run.
+            if average.draws > due and average.draws * max(average.shortfall / 5, 1) > _LONG_RUN:
+                self._points, due = POINTS[1], 4 * average.draws
+                is_rough = curvature.n_points < 0.75 * POINTS[1] or curvature.shares[0] < _WEAK
             if is_rough or curvature.is_stale(average.centre):
                 self._update_curvature(average.centre)
             elif average.shortfall <= 1 and not average.drifting:
