@@ -202,6 +202,25 @@ def test_an_interrupt_returns_the_fit_so_far(probit, monkeypatch, iteration):
     assert probit[2].loglik - 50 < fit.loglik < probit[2].loglik + 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_run_does_not_rest_on_an_early_curvature(monkeypatch, seed):
+    """One steep item among weak ones has a curvature that changes much within a standard error."""
+    update, iterations = monte_carlo.MonteCarloEM._update_curvature, []
+
+    def noted(loop, theta):
+        iterations.append(len(loop.history))
+        return update(loop, theta)
+
+    monkeypatch.setattr(monte_carlo.MonteCarloEM, "_update_curvature", noted)
+    frame = binary_items(500, np.array([[3.2, 1.2, 1.0, 1.4, 0.9]]).T)
+    model = glvm.Model(frame, glvm.Bernoulli())
+    fit = model.fit("mmcem", draws=200, random_seed=seed, progressbar=False)
+    assert fit.converged
+    assert iterations[-1] > fit.trace.history.sizes["iteration"] / 2
+    exact = model.fit("quadrature").summary()
+    assert ((fit.params - exact["estimate"]).abs() < 0.4 * exact["se"]).all()
+
+
 def test_the_trace_and_the_progress_bar(probit, capsys):
     fit = probit[1].fit("mmcem", random_seed=0)
     assert "MMCEM" in capsys.readouterr().out
