@@ -141,6 +141,16 @@ def test_curves_are_the_predictions(mixed):
     np.testing.assert_allclose(total, fit.information({"F1": z}, items=["yes", "beta"]).sum(axis=1))
 
 
+def test_the_information_of_many_counts_is_interpolated_closely():
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(size=(150, 1)) * rng.uniform(0.3, 1, 130))
+    fit = glvm.Model(rng.poisson(rates), glvm.Poisson()).fit(progressbar=False)
+    z, total = glvm.plot_information(fit).axes[1].lines[0].get_data()
+    slopes = fit.params.filter(like="F1").to_numpy()
+    means = np.exp(fit.params.filter(like="Intercept").to_numpy() + np.outer(z, slopes))
+    np.testing.assert_allclose(total, means @ slopes**2, rtol=1e-3)
+
+
 def test_figures_name_no_respondent(mixed):
     for figure in (glvm.plot_conditional(mixed[2], points=True), glvm.plot_information(mixed[2])):
         assert figure.get_supxlabel() == "At typical values of age, trials."

@@ -66,9 +66,14 @@ def _far_beta(a: Floats, b: Floats, x: Floats, log_x: Floats, log_rest: Floats) 
     return np.asarray(front + _log_fraction(a, lambda k: (b + k) * x))
 
 
+def _beta_sf(a: Floats, b: Floats, x: Floats) -> Floats:
+    """SciPy's own takes twelve times as long, and is needed only where 1 - x would round."""
+    return _patch(special.betainc(b, a, 1 - x), x < 1e-5, special.betaincc, a, b, x)
+
+
 _BETA = (
     special.betainc,
-    special.betaincc,
+    _beta_sf,
     lambda a, b, x: _far_beta(a, b, x, np.log(x), np.log1p(-x)),
     lambda a, b, x: _far_beta(b, a, 1 - x, np.log1p(-x), np.log(x)),
 )

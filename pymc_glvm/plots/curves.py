@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 _POINTS = 121
 _NAMED_CURVES = 10
+_COSTLY_CURVES, _MOST_STRIDE = 25, 6
 
 
 class Sweep:
@@ -220,12 +221,14 @@ def plot_information(
     used = sorted({k for i in chosen for k in structure.items[i].factors})
     factors = used if factor is None else [find_factor(structure, factor)]
     sweep = Sweep(fit, chosen, at, span)
+    n_costly = sum(len(structure.items[i].factors) for i in chosen if _is_costly(fit, i))
+    stride = 1 if span else min(1 + n_costly // _COSTLY_CURVES, _MOST_STRIDE)
     figure = new_figure((11, 0.8 + 2.6 * len(factors)), figure_kwargs)
     axes = figure.subplots(len(factors), 2, squeeze=False, subplot_kw={"axes_class": Panel})
     for k, (left, right) in zip(factors, axes, strict=True):
         z, x = sweep.along(k)
         own = [i for i in chosen if k in structure.items[i].factors]
-        found = map_parts(partial(item_information, structure, fit.values, k=k, z=z, x=x), own)
+        found = map_parts(partial(_information, fit, k, z, x, stride), own)
         curves = dict(zip(own, found, strict=True))
         best = sorted(own, key=lambda i: -curves[i].mean())[:_NAMED_CURVES]
         if rest := [np.column_stack([z[:, k], curves[i]]) for i in own if i not in best]:
@@ -251,3 +254,15 @@ def plot_information(
                 ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     sweep.annotate(figure)
     return figure
+
+
+def _is_costly(fit: "Fit", i: int) -> bool:
+    """Whether an item's information takes quantiles, and is smooth enough to interpolate."""
+    return not (fit.structure.items[i].categories or fit.structure.curved_factors)
+
+
+def _information(fit: "Fit", k: int, z: Floats, x: Floats, stride: int, i: int) -> Floats:
+    if stride == 1 or not _is_costly(fit, i):
+        return item_information(fit.structure, fit.values, i, k, z, x)
+    found = item_information(fit.structure, fit.values, i, k, z[::stride], x[:, ::stride])
+    return np.exp(np.interp(z[:, k], z[::stride, k], np.log(found + 1e-300)))
