@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_cases import everything, four_factors, names, simulated
 from hypothesis import given
 from hypothesis import strategies as st
+from oracles import binary_items
 from scipy import stats
 
 import pymc_glvm as glvm
@@ -203,6 +204,9 @@ def test_the_sampler_suits_the_model():
         idata = model.sample(sweeps=sweeps, **options)
         assert idata.posterior.sampler == expected
         assert "z" not in idata.posterior
+    clear = binary_items(1000, np.eye(2).repeat(6, axis=0), link="probit")
+    model = glvm.Model(clear, glvm.Bernoulli(link="probit"), factors=2)
+    assert model.sample(**options).posterior.sampler == "marginal"
 
 
 def test_scores_are_drawn_after_marginal_sampling_and_for_new_rows():

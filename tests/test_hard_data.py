@@ -280,6 +280,15 @@ def test_requests_that_cannot_fit_are_refused(monkeypatch):
         wide.fit()
 
 
+def test_factors_that_coincide_are_named_without_a_costly_rule():
+    frame = binary_items(300, np.full((16, 1), 2.0))
+    factors = {f"F{k}": frame.columns[k::4] for k in range(4)}
+    with pytest.warns(glvm.ConvergenceWarning, match="linearly dependent"):
+        fit = glvm.Model(frame, glvm.Bernoulli(), factors=factors).fit("quadrature", starts=1)
+    count, kind = fit.record.settings["nodes"].split()[:2]
+    assert (kind, int(count) < 3000) == ("adaptive", True)
+
+
 def test_a_start_that_runs_into_an_edge_does_not_end_the_search():
     """The second start takes a skew-normal item so far that some posteriors have no curvature."""
     model = random_model(3052)

@@ -23,6 +23,7 @@ from pymc_glvm.memory import check_memory
 from pymc_glvm.parallel import serial_blas
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.structure import Structure
+from pymc_glvm.spec.symmetry import standardized_loadings
 from pymc_glvm.steps import LatentLangevin, MengSchillingGibbs
 
 SAMPLERS = ("auto", "gibbs", "marginal", "langevin", "nuts")
@@ -30,6 +31,8 @@ _NUTS_ONLY = ("target_accept", "nuts", "nuts_sampler", "init")
 _OF_THE_GRAPH = ("step", "initvals", "var_names", "model", "trace")
 _SWEEP_PASSES, _SWEEP_OVERHEAD = 6, 2e5
 """The samplers are about equally fast when a grid costs this many passes over the respondents."""
+_CLEAR_FACTOR = 9.0
+"""A second factor that was not there reached 2.5 to 7.3 in eight simulations."""
 
 
 class Request(NamedTuple):
@@ -140,9 +143,9 @@ def _choose(run: samplers.Run, sampler: str, sweeps: int | None) -> str:
     if run.options.get("nuts_sampler", "pymc") != "pymc":
         return "nuts"
     suits_gibbs = not stated and not MengSchillingGibbs.obstacle(structure)
-    # A Normal item's scale can shrink past any grid. Where factors can turn, "marginal" pins them
-    # by anchors, and is then slow to cross between the modes of a weak factor.
-    if suits_gibbs and (sweeps or not structure.is_categorical or run.priors.rotatable_sets):
+    # A Normal item's scale can shrink past any grid, and NUTS is slow to cross between the modes of
+    # a weak factor.
+    if suits_gibbs and (sweeps or not structure.is_categorical or _has_weak_factor(run)):
         return "gibbs"
     problem = Problem(structure)
     # The other choice is slow with a stated prior, and slow to cross between modes with curves.
@@ -151,6 +154,14 @@ def _choose(run: samplers.Run, sampler: str, sweeps: int | None) -> str:
     if grids.is_affordable(problem, run.patterns, run.start.values, budget):
         return "marginal"
     return "nuts" if stated else "gibbs" if suits_gibbs else "langevin"
+
+
+def _has_weak_factor(run: samplers.Run) -> bool:
+    """Whether exploratory factors have an eigenvalue that noise in the correlations could give."""
+    loadings = standardized_loadings(run.priors.structure, run.start.values)
+    noise = np.sqrt(len(loadings) / (len(run.data) * run.data.present_share**2))
+    sizes = (np.linalg.svdvals(loadings[:, own])[-1] ** 2 for own in run.priors.rotatable_sets)
+    return any(size < _CLEAR_FACTOR * noise for size in sizes)
 
 
 def _identified(

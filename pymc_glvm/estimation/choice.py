@@ -53,9 +53,10 @@ def lattice_cost(
 
 
 def _adaptive_cost(
-    problem: Problem, data: Respondents, values: Floats, to_beat: float
+    problem: Problem, data: Respondents, values: Floats, to_beat: float, enough: float = math.inf
 ) -> tuple[float, int]:
-    """The cost at the order that a few rows show to be accurate, and that order."""
+    """The cost at the order that a few rows show to be accurate, or that first costs `enough`, and
+    that order."""
     per_node = len(data) * (80 + 2 * _items_cost(problem, data))
     q, best = problem.structure.n_factors, (math.inf, ORDERS[0])
     for order in ORDERS:
@@ -65,6 +66,8 @@ def _adaptive_cost(
         if cost > to_beat or to_beat < _NEGLIGIBLE_COST:
             return math.inf, order
         best = cost, order
+        if cost > enough:
+            break
         sample = data.sample(_PROBE_ROWS, 0)
         # The sample's weights are inflated, so its own verdict would be too harsh.
         if GaussHermite(problem, sample, values, order).check(values)[0] < 3 * LOGLIK_TOLERANCE:
@@ -79,11 +82,13 @@ def quadrature_rule(
     like: Quadrature | None = None,
     lattice: Lattice | None = None,
     share: float = WHOLE_FIT,
+    enough: float = math.inf,
 ) -> Quadrature:
-    """The cheaper kind of rule, at a first guess of the resolution. That may be `like` itself."""
+    """The cheaper kind of rule, at a first guess of the resolution. That may be `like` itself.
+    Adaptive nodes stay rough if accuracy would cost more than `enough`."""
     lattice = lattice or Lattice.for_posteriors(problem, data, values)
     grid_cost = lattice_cost(problem, data, lattice, share)
-    cost, order = _adaptive_cost(problem, data, values, grid_cost)
+    cost, order = _adaptive_cost(problem, data, values, grid_cost, enough)
     if cost <= grid_cost:
         return GaussHermite(problem, data, values, order)
     if not isinstance(like, Grid):

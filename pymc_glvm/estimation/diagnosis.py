@@ -107,12 +107,17 @@ def _factor_problems(structure: Structure, table: ParameterTable, values: Floats
     ]
     if not (table.free[structure.table.of_kind("corr")] >= 0).any():
         return problems
-    sizes, axes = np.linalg.eigh(structure.correlation(values))
-    if sizes[0] < 0.005:
-        involved = [f for f, w in zip(structure.factors, axes[:, 0], strict=True) if abs(w) > 0.2]
+    if involved := dependent_factors(structure, values):
         how = "correlate at 1 or -1" if len(involved) == 2 else "are linearly dependent"
         problems.append(f"The factors {listing(involved)} {how}. Merge them, or drop one.")
     return problems
+
+
+def dependent_factors(structure: Structure, values: Floats) -> list[str]:
+    """Those of which a combination has next to no variance."""
+    sizes, axes = np.linalg.eigh(structure.correlation(values))
+    weights = zip(structure.factors, np.abs(axes[:, 0]), strict=True)
+    return [factor for factor, w in weights if w > 0.2] if sizes[0] < 0.005 else []
 
 
 def separation_problems(expansion: Expansion, data: Respondents) -> list[str]:

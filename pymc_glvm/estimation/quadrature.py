@@ -28,6 +28,7 @@ _NEAR = 0.2
 _UNMOVED, _UNMOVED_GAIN = 0.005, 0.1
 """A move with less than this stride and gain leaves the error of a rule as it was."""
 _GAIN_TOLERANCE = 1e-7
+_ROUGH_PASS = 2e7
 PROMISED_ERROR = 0.01
 
 
@@ -209,8 +210,11 @@ def maximise(
 
 def _fresh_rule(climb: Climb, error: float) -> tuple[Quadrature, float] | None:
     """A rule chosen anew at the current point, with its error, if that is below `error`."""
+    problem, values = climb.problem, climb.point.values
+    # A grid would need ever more nodes to show what a few adaptive ones do.
+    enough = _ROUGH_PASS if diagnosis.dependent_factors(problem.structure, values) else np.inf
     try:
-        rule = quadrature_rule(climb.problem, climb.rule.data, climb.point.values, climb.rule)
+        rule = quadrature_rule(problem, climb.rule.data, values, climb.rule, enough=enough)
         own_error = error if rule is climb.rule else climb.check(rule)[0]
     except np.linalg.LinAlgError:  # A density has become an edge, on which no nodes can be placed.
         return None
