@@ -6,6 +6,7 @@ on the PATH, or in $RSCRIPT, with the packages mirt and jsonlite.
 """
 
 import argparse
+import compileall
 import importlib.util
 import json
 import os
@@ -23,6 +24,7 @@ import pandas as pd
 from harness import DATA, measured, print_table
 from workloads import WORKLOADS
 
+import pymc_glvm
 from pymc_glvm.estimation.inference import posterior_rule
 from pymc_glvm.estimation.loglik import importance_loglik
 from pymc_glvm.estimation.problem import Problem
@@ -189,6 +191,8 @@ def start_up():
         with tempfile.TemporaryDirectory() as folder:
             return seconds("import pymc"), seconds(small), seconds(small, cold(folder))
 
+    # An installer has done this for PyMC, but does not for an editable package.
+    compileall.compile_dir(Path(pymc_glvm.__file__).parent, quiet=1)
     seconds(small)
     tasks = "`import pymc`", "Import, fit `lsat7`, print the summary", "The same, cold"
     times = dict(zip(tasks, np.median([in_turn() for _ in range(5)], axis=0), strict=True))

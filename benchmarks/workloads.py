@@ -162,7 +162,7 @@ WORKLOADS = {
         "Simulated, 1,500 × 32, ordinal, 2 factors",
         lambda: explored(1500, 32, 2, 5),
         coarse((21, 3e-3)),
-        squarem((21, 1), (25, 1)),
+        squarem((21, 1), (21, 0.1), (25, 1), (25, 0.1), (31, 1)),
     ),
     "long-two": Workload(
         "Simulated, 20,000 × 40, 2 factors",

@@ -193,7 +193,6 @@ def test_the_sampler_suits_the_model():
     halves = {"u": binary[:6], "v": binary[6:]}
     for family, factors, sweeps, expected in (
         (glvm.Bernoulli(binary, link="probit"), 4, None, "gibbs"),
-        (glvm.Bernoulli(binary, link="probit"), 2, None, "gibbs"),
         (glvm.Bernoulli(binary, link="probit"), halves, None, "marginal"),
         (glvm.Bernoulli(binary, link="probit"), 1, 2, "gibbs"),
         (glvm.Bernoulli(binary, link="probit"), 1, None, "marginal"),
@@ -204,9 +203,10 @@ def test_the_sampler_suits_the_model():
         idata = model.sample(sweeps=sweeps, **options)
         assert idata.posterior.sampler == expected
         assert "z" not in idata.posterior
-    clear = binary_items(1000, np.eye(2).repeat(6, axis=0), link="probit")
-    model = glvm.Model(clear, glvm.Bernoulli(link="probit"), factors=2)
-    assert model.sample(**options).posterior.sampler == "marginal"
+    for loadings, expected in (np.eye(2), "marginal"), (np.ones((2, 1)), "gibbs"):
+        frame = binary_items(1000, loadings.repeat(6, axis=0), link="probit")
+        model = glvm.Model(frame, glvm.Bernoulli(link="probit"), factors=2)
+        assert model.sample(**options).posterior.sampler == expected
 
 
 def test_scores_are_drawn_after_marginal_sampling_and_for_new_rows():

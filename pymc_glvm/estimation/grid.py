@@ -80,11 +80,12 @@ class Grid(Quadrature):
     def sharpened(self) -> "Grid":
         """The error ripples with the period of the spacing, so differentiating magnifies it. The
         models that a stretched grid suits have little of it, and a large one is left as it is.
-        The rim matters far less than the spacing, so a large even grid keeps its radius."""
+        The rim matters far less than the spacing, unless a whole group lies near it."""
         is_large = len(self.data) * self.n_nodes > _MOST_SHARPENED
         if self.lattice.is_stretched and is_large:
             return self
-        finer = self.lattice.improved(1.2, 0.0 if is_large else 1.0)
+        is_widened = bool(self.problem.structure.mean_terms) or not is_large
+        finer = self.lattice.improved(1.2, 1.0 * is_widened)
         return Grid(self.problem, self.data, finer, self) if finer.size() < MAX_NODES else self
 
     def _errors(self, values: Floats, others: list[Lattice]) -> Floats:
