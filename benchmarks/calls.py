@@ -32,11 +32,22 @@ def item_bank(n_rows=40_000, n_items=1000, each=20):
     return stated(glvm.Long(pd.DataFrame(columns), "who", "item", "y"), glvm.Bernoulli(), 1)
 
 
+def species(n_sites=300, n_species=100):
+    """Overdispersed counts on two exploratory factors."""
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=(n_sites, 2)) @ rng.normal(0, 0.5, (2, n_species))
+    rates = np.exp(logs + rng.uniform(0.5, 2, n_species)) * rng.gamma(2, 0.5, logs.shape)
+    return stated(pd.DataFrame(rng.poisson(rates)), glvm.NegativeBinomial(), 2)
+
+
 MODELS = {name: WORKLOADS[name].model for name in WORKLOADS if name != "sim4-probit"}
 MODELS["ordinal"] = lambda: stated(*simulated(100_000, 50, 5, 5))
 MODELS["bank"] = item_bank
 MODELS["longer"] = lambda: stated(*simulated(400_000, 60))
 MODELS["longer-two"] = lambda: explored(60_000, 40, 2)
+MODELS["longer-graded-two"] = lambda: stated(*simulated(500_000, 30, 2, 5))
+MODELS["wide-two"] = lambda: explored(20_000, 300, 2)
+MODELS["species"] = species
 MODELS["three"] = lambda: stated(*simulated(5000, 30, 3, 5))
 MODELS["million"] = lambda: stated(*simulated(1_000_000, 60))
 FILE = Path(tempfile.mkdtemp(), "fit.nc")

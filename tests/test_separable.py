@@ -7,6 +7,7 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 
 import pymc_glvm as glvm
+from pymc_glvm.estimation import separable
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.estimation.lattice import Lattice
@@ -86,14 +87,17 @@ def test_products_give_the_sums_over_all_nodes(build, kind, n_factors, seed):
     assert problem.gradient(values, found) == pytest.approx(slope, abs=1e-3)
 
 
-@pytest.mark.parametrize(("n_items", "is_in_range"), [(12, True), (400, False)])
-def test_a_test_too_long_for_products_is_as_exact(n_items, is_in_range):
+@pytest.mark.parametrize(("n_items", "is_in_range"), [(12, True), (400, True), (12, False)])
+def test_long_tests_and_the_way_back_to_logs_are_as_exact(monkeypatch, n_items, is_in_range):
+    if not is_in_range:
+        monkeypatch.setattr(separable, "_LEAST_TOTAL", np.inf)
     loadings = np.tile([[1.6, 0.3], [0.3, 1.6]], (n_items // 2, 1))
     frame = binary_items(300, loadings)
     model = glvm.Model(frame, glvm.Bernoulli(), factors=2)
     part, values = on_grid(model)
-    part.sums(values, 1)
-    assert part.is_in_range == is_in_range
+    found, expected = part.sums(values, 1), Part.sums(part, values, 1)
+    assert (part.is_in_range, part._needs_cells) == (is_in_range, n_items > 12 or not is_in_range)
+    assert found.gradient == pytest.approx(expected.gradient, abs=1e-4)
     assert part.means_and_sds(values) == pytest.approx(Part.means_and_sds(part, values), abs=1e-6)
     fit = model.fit("quadrature")
     assert fit.converged

@@ -1,7 +1,7 @@
 """Faster passes for two common kinds of model, whose posteriors differ only axis by axis.
 
-They multiply probabilities where `GridPart` adds logs. In a very long test a product can
-underflow, and the part then goes back to logs.
+They multiply probabilities where `GridPart` adds logs. If a product underflows, the part goes back
+to logs.
 """
 
 from collections.abc import Callable
@@ -22,8 +22,11 @@ from pymc_glvm.kernels.separable import Product, axes_posterior, tilted_posterio
 from pymc_glvm.kernels.tables import Tables
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.data import Respondents
+from pymc_glvm.spec.distinct import distinct_columns
 
 _LEAST_TOTAL = 1e-250
+_CELL_RANGE = 550.0
+"""Across the grid, the logs of products within one cell differ by less than this."""
 _NONE, _ONES = np.empty(0), np.ones(LANES)
 
 
@@ -132,28 +135,50 @@ class TiltedPart(_SeparablePart):
     is that of answering 0, plus the answer times the logit. So respondents differ only by a linear
     function of the factors, and the items' derivatives only by its coefficients."""
 
+    _needs_cells = False
+
     def _by_products(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass:
-        y, (q, n_nodes), n = self.data.y.dense(), self.full_nodes.shape, len(self.data)
+        y, (q, n_nodes) = self.data.y.dense(), self.full_nodes.shape
         table = np.empty((len(y), n_nodes))
         self._over_tables(conditional, self._of_zeros, table.ravel(), Outputs())
         coef = np.bincount(self._places, conditional.coef, len(y) * (1 + q))
-        logits = np.zeros((1 + q, n + -n % LANES))
-        np.matmul(coef.reshape(len(y), -1).T, y, out=logits[:, :n])
-        # About the mean slopes, the products stay in range for a test of twice the length.
-        centre = logits[1:].sum(axis=1) / n
-        logits[1:] -= centre[:, None]
-        shared = self.log_prior(conditional)[0] + table.sum(axis=0) + centre @ self.full_nodes
-
-        def run(work: Product) -> None:
-            tilted_posterior(work, logits[1:])
-
-        found = _multiplied(run, self.subgrids.axes, shared, n, weights)
-        found.loglik[:] += logits[0, :n]
+        logits = coef.reshape(len(y), -1).T @ y
+        shared = self.log_prior(conditional)[0] + table.sum(axis=0)
+        found = self._tilted(shared, logits[1:], weights)
+        found.loglik[:] += logits[0]
         if out.gradient.size:
             table[:] = found.counts
             self._over_tables(conditional, self._of_zeros, table.ravel(), out)
             out.gradient[:] += (y @ np.vstack([weights, found.moments[:q]]).T).take(self._places)
         return found
+
+    def _tilted(self, shared: Floats, slopes: Floats, weights: Floats) -> _Pass:
+        """Products stay in range only near some central slopes. So in a long test, respondents go
+        in cells of similar slopes, each about its own centre."""
+        if not self._needs_cells:
+            with suppress(FloatingPointError):
+                return self._about_centre(shared, slopes, weights)
+            self._needs_cells = True
+        spans = np.ptp(self.full_nodes, axis=1, keepdims=True)
+        cell = distinct_columns(np.floor(slopes * spans * len(spans) / _CELL_RANGE))[1]
+        n, counts = len(cell), np.zeros(len(shared) if len(weights) else 0)
+        loglik, moments = np.empty(n), np.empty((2 * len(slopes), n))
+        for who in np.split(cell.argsort(), np.bincount(cell).cumsum()[:-1]):
+            own = weights[who] if len(weights) else _NONE
+            found = self._about_centre(shared, slopes[:, who], own)
+            loglik[who], moments[:, who] = found.loglik, found.moments
+            counts += found.counts
+        return _Pass(loglik, counts, moments)
+
+    def _about_centre(self, shared: Floats, slopes: Floats, weights: Floats) -> _Pass:
+        q, n = slopes.shape
+        centre, offsets = slopes.sum(axis=1) / n, np.zeros((q, n + -n % LANES))
+        np.subtract(slopes, centre[:, None], out=offsets[:, :n])
+
+        def run(work: Product) -> None:
+            tilted_posterior(work, offsets)
+
+        return _multiplied(run, self.subgrids.axes, shared + centre @ self.full_nodes, n, weights)
 
     @cached_property
     def _places(self) -> Ints:
