@@ -150,6 +150,7 @@ def _choose(run: samplers.Run, sampler: str, sweeps: int | None) -> str:
     problem = Problem(structure)
     # The other choice is slow with a stated prior, and slow to cross between modes with curves.
     passes = _SWEEP_PASSES * (20 if stated else 4 if structure.curved_factors else 1)
+    passes *= 2 if suits_gibbs else 1  # Latent responses slow the chain.
     budget = passes * (choice.sampling_cost(problem, run.data) + _SWEEP_OVERHEAD)
     if grids.is_affordable(problem, run.patterns, run.start.values, budget):
         return "marginal"
