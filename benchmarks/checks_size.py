@@ -59,6 +59,7 @@ DESIGNS = {
     "mixed": mixed(),
     "six-factor": six_factors(),
     "wide": binary(150, -2.5, 300),
+    "rarer": binary(24, -6.0, 5000),
     "many": binary(24, -7.0, 100_000),
     "bank": (*binary(100, -1.5, 5000)[:-1], 0.85),
 }

@@ -199,3 +199,17 @@ def test_a_fit_without_data_checks_only_new_respondents(tmp_path):
         with pytest.raises(glvm.DataError):
             check()
     pd.testing.assert_frame_equal(loaded.residuals(data, 1), fit.residuals(random_seed=1))
+
+
+def test_rare_answers_do_not_feign_dependence():
+    """Under a true model, about 1 data set in 20 has a discovery after Holm's correction."""
+    chances, discoveries = np.linspace(-7, 1.5, 24), 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        answers = rng.logistic(size=(5000, 24)) < chances + 1.2 * rng.normal(size=(5000, 1))
+        frame = pd.DataFrame(answers[:, answers.sum(axis=0) > 4])
+        table = glvm.Model(frame, glvm.Bernoulli()).fit(random_seed=0).residual_dependence()
+        discoveries += (table["pvalue_holm"] < 0.05).any()
+        for item in frame.columns[frame.sum() < 10]:
+            assert table["z"].loc[item].isna().all()
+    assert discoveries <= stats.binom.ppf(0.999, 20, 0.05)

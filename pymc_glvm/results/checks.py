@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtr
+from scipy.special import chdtrc, ndtr, ndtri_exp
 
 from pymc_glvm.arrays import Floats, Ints, Seed
 from pymc_glvm.errors import ModelError
@@ -40,6 +40,8 @@ DEPARTURES = {
 }
 """The degrees of a polynomial in the residual and one in the item's location."""
 MOST_PAIRED_ITEMS = 300
+_LEAST_UNCOMMON = 10
+"""With fewer answers outside an item's most common one, its pairs are far from any normal law."""
 _BATCH_CELLS = 2**19
 _LEAST_VARIANCE = 1e-4
 """A quantity starts with a variance near 1. With less than this left, the fit has absorbed it."""
@@ -138,7 +140,8 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
 
     The columns are `n` (who answered both), the residuals' `correlation`, a standard normal `z`
     with its two-sided `pvalue`, and `pvalue_holm` (adjusted for the number of pairs). A pair whose
-    dependence the model fits exactly, or that nobody answered, has NaN.
+    dependence the model fits exactly, or that nobody answered, has NaN. So have those of an item
+    with fewer than 10 answers outside its most common one.
     """
     structure = fit.structure
     chosen = find_items(structure, items)
@@ -158,7 +161,10 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
     with np.errstate(all="ignore"):
         correlation = (observed.powers[0] / np.sqrt(observed.squares * observed.squares.T))[at]
         z = _standard_normal((totals / np.sqrt(variance))[at], skewness[at] / np.sqrt(test.n))
-    z = np.where((n > 0) & (variance[at] > _LEAST_VARIANCE * n / test.n), z, np.nan)
+    is_known = (variance[at] > _LEAST_VARIANCE * n / test.n) & (n > 0)
+    uncommon = test.uncommon[chosen]
+    is_known &= np.minimum(uncommon[first], uncommon[second]) >= _LEAST_UNCOMMON
+    z = np.where(is_known, z, np.nan)
     names = item_index(structure, chosen)
     pvalue = 2 * ndtr(-np.abs(z))
     return pd.DataFrame(
@@ -174,9 +180,12 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
 
 
 def _standard_normal(z: Floats, skewness: Floats) -> Floats:
-    """Rare answers make a total skewed; Wilson and Hilferty's cube root undoes that."""
+    """Rare answers make a total skewed; Wilson and Hilferty's cube root undoes that. Its short tail
+    is no less likely than a zero from the Poisson distribution of that skewness."""
     root = np.cbrt(np.maximum(1 + skewness * z / 2, 0.1))
-    return 3 * z / (root * root + root + 1) + skewness / 6
+    z = 3 * z / (root * root + root + 1) + skewness / 6
+    most = np.maximum(-ndtri_exp(-1 / skewness**2), 0)
+    return np.where(z * skewness < 0, z.clip(-most, most), z)
 
 
 def person_fit(fit: "Fit", data: Any = None, random_seed: Seed = None) -> pd.DataFrame:

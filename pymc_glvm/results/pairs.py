@@ -32,7 +32,10 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
     observed = PairSums.of(lookup, test.everyone_runs() if test.is_sample else runs(test.counts))
     simulated = PairSums.of(lookup, runs(test.simulated_counts))
     totals, size = observed.powers[0] / np.sqrt(test.n), test.n + len(test.simulated)
-    variance, skewness = _moments((observed.powers + simulated.powers) / size)
+    variance, skewness = _moments(powers := (observed.powers + simulated.powers) / size)
+    # Where rare answers met less often than the model expects, the pool's variance is short too.
+    # The model's mean is zero, so the regression of the squares on the mean says by how much.
+    growth = 1 + np.fmax(-powers[0] * skewness / np.sqrt(variance), 0)
     if (is_absorbed := _is_absorbed(test, chosen, ranks, observed)).any():
         shift, left, third = _regressed(test, ranks, is_absorbed)
         # A sample shows what the regression changes, though not how often rare answers meet.
@@ -46,7 +49,7 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
         totals = totals - np.where(is_known, shift, 0)
         skewness = skewness + np.where(is_known, third / left**1.5 - own[1], 0)
         variance = variance * np.where(is_known, left / own[0], 1)
-    return PairMoments(observed, totals, variance, skewness)
+    return PairMoments(observed, totals, variance * growth, skewness / np.sqrt(growth))
 
 
 def _moments(powers: Floats) -> tuple[Floats, Floats]:
