@@ -151,6 +151,11 @@ def test_the_information_of_many_counts_is_interpolated_closely():
     np.testing.assert_allclose(total, means @ slopes**2, rtol=1e-3)
 
 
+def test_the_span_of_the_information_may_be_an_array(mixed):
+    figure = glvm.plot_information(mixed[2], "beta", span=np.array([-2, 1]))
+    assert figure.axes[0].get_xlim() == (-2, 1)
+
+
 def test_figures_name_no_respondent(mixed):
     for figure in (glvm.plot_conditional(mixed[2], points=True), glvm.plot_information(mixed[2])):
         assert figure.get_supxlabel() == "At typical values of age, trials."

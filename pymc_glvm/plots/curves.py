@@ -222,7 +222,7 @@ def plot_information(
     factors = used if factor is None else [find_factor(structure, factor)]
     sweep = Sweep(fit, chosen, at, span)
     n_costly = sum(len(structure.items[i].factors) for i in chosen if _is_costly(fit, i))
-    stride = 1 if span else min(1 + n_costly // _COSTLY_CURVES, _MOST_STRIDE)
+    stride = min(1 + n_costly // _COSTLY_CURVES, _MOST_STRIDE) if span is None else 1
     figure = new_figure((11, 0.8 + 2.6 * len(factors)), figure_kwargs)
     axes = figure.subplots(len(factors), 2, squeeze=False, subplot_kw={"axes_class": Panel})
     for k, (left, right) in zip(factors, axes, strict=True):
