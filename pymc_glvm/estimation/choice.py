@@ -101,7 +101,7 @@ def affordable_lattice(
     data: Respondents,
     values: Floats,
     budget: float,
-    share: float = WHOLE_FIT,
+    share: float,
     is_even: bool = False,
 ) -> Lattice | None:
     """The lattice for `quadrature_rule`, if a pass of either rule fits the budget. With one factor
@@ -110,12 +110,16 @@ def affordable_lattice(
         return None
     lattice = Lattice.for_posteriors(problem, data, values)
     lattice = replace(lattice, is_stretched=False) if is_even else lattice
-    # With cross-loadings a weak fourth factor often sends the climb to a step, on ever finer grids.
-    if q > 3 and share == WHOLE_FIT and part_class(problem, data) is TiltedPart:
-        share = 1.0
     if q == 1 or lattice_cost(problem, data, lattice, share) < budget:
         return lattice
     return lattice if _adaptive_cost(problem, data, values, budget)[0] < budget else None
+
+
+def fit_share(problem: Problem, data: Respondents) -> float:
+    """The `share` by which to choose an engine. With cross-loadings a weak fourth factor often
+    sends the climb to a step, on ever finer grids, and that undoes what products save."""
+    is_risky = problem.structure.n_factors > 3 and part_class(problem, data) is TiltedPart
+    return 1.0 if is_risky else WHOLE_FIT
 
 
 def sampling_cost(problem: Problem, data: Respondents) -> float:

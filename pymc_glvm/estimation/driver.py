@@ -76,8 +76,9 @@ def estimate(
 def _faster_method(
     problem: Problem, patterns: Respondents, data: Respondents, start: Start
 ) -> tuple[str, Start]:
-    budget = choice.monte_carlo_pass(problem, data)
-    if (lattice := choice.affordable_lattice(problem, patterns, start.values, budget)) is None:
+    budget, share = choice.monte_carlo_pass(problem, data), choice.fit_share(problem, patterns)
+    lattice = choice.affordable_lattice(problem, patterns, start.values, budget, share)
+    if lattice is None:
         return "mmcem", start
     return "quadrature", start._replace(lattice=lattice)
 

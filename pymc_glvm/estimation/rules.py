@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.problem import Problem, Sums
-from pymc_glvm.parallel import Parts, added
+from pymc_glvm.parallel import Parts, added, split_rows
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.data import Data, Respondents
 
@@ -39,11 +39,9 @@ class Nodes(NamedTuple):
 
     def split(self, most: int) -> Iterator["Nodes"]:
         """Into blocks of at most so many respondents."""
-        firsts = range(0, len(self.loglik), most)
-        bounds = [*self.rows.searchsorted(self.rows[0] + firsts), len(self.rows)]
-        for first, at in zip(firsts, map(slice, bounds, bounds[1:]), strict=True):
-            loglik = self.loglik[first : first + most]
-            yield Nodes(self.rows[at], self.z[:, at].copy(), self.weights[at], loglik)
+        for own in split_rows(len(self.loglik), most, most):
+            at = slice(*self.rows.searchsorted(self.rows[0] + [own.start, own.stop]))
+            yield Nodes(self.rows[at], self.z[:, at].copy(), self.weights[at], self.loglik[own])
 
 
 class Part:

@@ -227,8 +227,7 @@ class ScoreTest(Reference):
         like = representatives(data.weights, self.n_simulated(fit), rng)
         super().__init__(fit, data, like, rng, report)
         self.n = data.n_obs
-        self.uncommon = np.array([m.weights.sum() - m.weights.max(initial=0) for m in data.margins])
-        """By item, the answers other than its most common one."""
+        self.uncommon = np.array([margin.uncommon for margin in data.margins])
         self.is_sparse = isinstance(self.data.y, SparseCells)
 
     @cached_property

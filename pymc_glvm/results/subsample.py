@@ -21,7 +21,7 @@ def subsample(data: Data, rng: np.random.Generator) -> tuple[Data, Floats]:
         if not len(margin.weights):
             continue
         mode = margin.weights.argmax()
-        common, others = margin.weights[mode], margin.weights.sum() - margin.weights[mode]
+        common, others = margin.weights[mode], margin.uncommon
         if least * min(common, others) < _RARE_ROWS:
             rows, y = data.y.of_item(i)
             sizes = np.where(y == margin.values[mode], common, others)

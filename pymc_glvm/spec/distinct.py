@@ -92,6 +92,11 @@ class Frequencies(NamedTuple):
         """Those of the first variable."""
         return self.keys[0]
 
+    @property
+    def uncommon(self) -> float:
+        """The weight of all columns but the most common one."""
+        return float(self.weights.sum() - self.weights.max(initial=0))
+
     def repeated(self) -> Floats:
         """Variables by cases: each column about as often as it occurs, within a bounded total."""
         share = min(1.0, MOST_COLUMNS / max(self.weights.sum(), 1.0))
