@@ -7,9 +7,10 @@ from scipy import stats
 from scipy.optimize import approx_fprime
 
 import pymc_glvm as glvm
-from pymc_glvm.estimation import separable
+from pymc_glvm.estimation import separable, tilts
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.grid_part import GridPart
+from pymc_glvm.estimation.information import information
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Part
@@ -85,6 +86,25 @@ def test_products_give_the_sums_over_all_nodes(build, kind, n_factors, seed):
         table.reduce(values), lambda t: part.row_loglik(table.expand(t)) @ part.data.weights, 1e-7
     )
     assert problem.gradient(values, found) == pytest.approx(slope, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_factors", [2, 3])
+@pytest.mark.parametrize("build", [explored, cross_loaded])
+def test_the_closed_form_gives_the_curvature_of_the_likelihood(build, n_factors, seed, monkeypatch):
+    monkeypatch.setattr(tilts, "_RESPONDENTS", 16)
+    monkeypatch.setattr(tilts, "_NODES", 200)
+    part, values = on_grid(build(np.random.default_rng(seed), n_factors))
+    problem, table = part.problem, part.problem.table
+    grid = Grid(
+        problem, part.data, Lattice.for_posteriors(problem, part.data, values).improved(1.3, 1)
+    )
+
+    def gradient(theta):
+        return problem.gradient(table.expand(theta), grid.sums(table.expand(theta)))
+
+    hessian = approx_fprime(table.reduce(values), gradient, 1e-6)
+    assert information(grid, values).observed == pytest.approx(-hessian, abs=2e-3)
 
 
 @pytest.mark.parametrize(("n_items", "is_in_range"), [(12, True), (400, True), (12, False)])

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from pymc_glvm.arrays import Floats, Ints
-from pymc_glvm.estimation import pairs, plans, roots
+from pymc_glvm.estimation import pairs, plans, roots, tilts
 from pymc_glvm.estimation.grid_part import GridPart
 from pymc_glvm.estimation.m_step import Expansion
 from pymc_glvm.estimation.problem import Problem, Sums
 from pymc_glvm.estimation.rules import Nodes, Part, Rule
 from pymc_glvm.estimation.score_tables import ScoreTables
 from pymc_glvm.estimation.scores import Scorer
+from pymc_glvm.estimation.separable import TiltedPart
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments
 from pymc_glvm.parallel import added
@@ -46,6 +47,8 @@ def information(rule: Rule, values: Floats) -> Information:
 
 def _louis_sums(values: Floats, is_expanded: bool, part: Part) -> tuple[Sums, Floats]:
     conditional = part.given(values)
+    if isinstance(part, TiltedPart):
+        return part.sums(values, 2), tilts.score_covariance(part, conditional)
     if not (isinstance(part, GridPart) and (plan := plans.plan(part, conditional))):
         return _score_covariance(is_expanded, conditional, part.nodes(conditional))
     sums, tables = part.sums(values, 2), ScoreTables(part, conditional, plan.distinct)

@@ -141,15 +141,14 @@ class TiltedPart(_SeparablePart):
         y, (q, n_nodes) = self.data.y.dense(), self.full_nodes.shape
         table = np.empty((len(y), n_nodes))
         self._over_tables(conditional, self._of_zeros, table.ravel(), Outputs())
-        coef = np.bincount(self._places, conditional.coef, len(y) * (1 + q))
-        logits = coef.reshape(len(y), -1).T @ y
+        logits = self.coefficients(conditional).T @ y
         shared = self.log_prior(conditional)[0] + table.sum(axis=0)
         found = self._tilted(shared, logits[1:], weights)
         found.loglik[:] += logits[0]
         if out.gradient.size:
             table[:] = found.counts
             self._over_tables(conditional, self._of_zeros, table.ravel(), out)
-            out.gradient[:] += (y @ np.vstack([weights, found.moments[:q]]).T).take(self._places)
+            out.gradient[:] += (y @ np.vstack([weights, found.moments[:q]]).T).take(self.places)
         return found
 
     def _tilted(self, shared: Floats, slopes: Floats, weights: Floats) -> _Pass:
@@ -180,9 +179,14 @@ class TiltedPart(_SeparablePart):
 
         return _multiplied(run, self.subgrids.axes, shared + centre @ self.full_nodes, n, weights)
 
+    def coefficients(self, conditional: Conditional) -> Floats:
+        """Items by 1 and the factors."""
+        shape = len(self.data.y), 1 + len(self.full_nodes)
+        return np.bincount(self.places, conditional.coef, shape[0] * shape[1]).reshape(shape)
+
     @cached_property
-    def _places(self) -> Ints:
-        """Of the slots, in a matrix of items by 1 and the factors."""
+    def places(self) -> Ints:
+        """Of the slots, among the `coefficients`."""
         layout, width = self.problem.layout, 1 + len(self.full_nodes)
         first, last = layout.items["slots"].T
         return width * np.arange(len(first)).repeat(last - first) + layout.slots["row"]
