@@ -151,6 +151,17 @@ def test_the_information_of_many_counts_is_interpolated_closely():
     np.testing.assert_allclose(total, means @ slopes**2, rtol=1e-3)
 
 
+def test_the_information_of_steep_items_keeps_its_peak_among_many():
+    rng, slopes = np.random.default_rng(0), np.append(np.full(122, 0.5), np.linspace(3, 9, 8))
+    counts = rng.binomial(8, stats.logistic.cdf(rng.normal(size=(300, 1)) * slopes))
+    fit = glvm.Model(counts, glvm.Binomial(trials=8)).fit(progressbar=False)
+    slopes, shifts = (fit.params.filter(like=term).to_numpy() for term in ("F1", "Intercept"))
+    for line in glvm.plot_information(fit).axes[0].lines[-8:]:
+        z, found = line.get_data()
+        exact = 8 * slopes**2 * stats.logistic.pdf(shifts + np.outer(z, slopes))
+        assert (np.abs(exact.T - found).max(axis=1) / exact.max(axis=0)).min() < 0.005
+
+
 def test_the_span_of_the_information_may_be_an_array(mixed):
     figure = glvm.plot_information(mixed[2], "beta", span=np.array([-2, 1]))
     assert figure.axes[0].get_xlim() == (-2, 1)

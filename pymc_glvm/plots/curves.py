@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from scipy.interpolate import CubicSpline
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 _POINTS = 121
 _NAMED_CURVES = 10
 _COSTLY_CURVES, _MOST_STRIDE = 25, 6
+_CURVE_ERROR = 0.005
 
 
 class Sweep:
@@ -262,7 +264,10 @@ def _is_costly(fit: "Fit", i: int) -> bool:
 
 
 def _information(fit: "Fit", k: int, z: Floats, x: Floats, stride: int, i: int) -> Floats:
-    if stride == 1 or not _is_costly(fit, i):
-        return item_information(fit.structure, fit.values, i, k, z, x)
-    found = item_information(fit.structure, fit.values, i, k, z[::stride], x[:, ::stride])
-    return np.exp(np.interp(z[:, k], z[::stride, k], np.log(found + 1e-300)))
+    if stride > 1 and _is_costly(fit, i):
+        found = item_information(fit.structure, fit.values, i, k, z[::stride], x[:, ::stride])
+        logs = np.log(found + 1e-300)
+        # A cubic's error is at most about this share of the fourth differences.
+        if 3 / 128 * np.abs(np.diff(logs, 4)).max() < _CURVE_ERROR:
+            return np.exp(CubicSpline(z[::stride, k], logs)(z[:, k]))
+    return item_information(fit.structure, fit.values, i, k, z, x)
