@@ -213,3 +213,28 @@ def test_rare_answers_do_not_feign_dependence():
         for item in frame.columns[frame.sum() < 10]:
             assert table["z"].loc[item].isna().all()
     assert discoveries <= stats.binom.ppf(0.999, 20, 0.05)
+
+
+def never_meeting(n, rarest):
+    """The first pair's tests under 20 seeds, and the model's chance that its ones never meet."""
+    rng, slopes = np.random.default_rng(0), np.append([0.5, 0.5], np.full(10, 1.2))
+    logits = np.append(rarest, np.linspace(-1, 1, 10)) + slopes * rng.normal(size=(n, 1))
+    answers = rng.logistic(size=logits.shape) < logits
+    met = np.flatnonzero(answers[:, :2].all(axis=1))
+    answers[met, rng.integers(2, size=len(met))] = False
+    fit, z = fitted(pd.DataFrame(answers)), np.linspace(-6, 6, 101)
+    shifts, slopes = fit.params.to_numpy().reshape(-1, 2)[:2].T
+    chances = stats.logistic.cdf(shifts + np.outer(z, slopes)).prod(axis=1)
+    tests = pd.DataFrame(fit.residual_dependence(random_seed=seed).iloc[0] for seed in range(20))
+    return tests, np.exp(-n * np.average(chances, weights=stats.norm.pdf(z)))
+
+
+def test_rare_answers_that_should_have_met_often_are_found():
+    tests, chance = never_meeting(100_000, [-4, -4])
+    np.testing.assert_allclose(tests["z"], stats.norm.ppf(chance), rtol=0.15)
+
+
+def test_rare_answers_that_may_well_not_meet_raise_no_alarm():
+    tests, chance = never_meeting(3000, [-5.2, -2])
+    assert chance > 0.05
+    assert (tests["pvalue"] > 0.01).all()

@@ -162,7 +162,7 @@ def residual_dependence(fit: "Fit", items: Any = None, random_seed: Seed = None)
         correlation = (observed.powers[0] / np.sqrt(observed.squares * observed.squares.T))[at]
         z = _standard_normal((totals / np.sqrt(variance))[at], skewness[at] / np.sqrt(test.n))
     is_known = (variance[at] > _LEAST_VARIANCE * n / test.n) & (n > 0)
-    uncommon = test.uncommon[chosen]
+    uncommon = np.array([test.margins[i].uncommon for i in chosen])
     is_known &= np.minimum(uncommon[first], uncommon[second]) >= _LEAST_UNCOMMON
     z = np.where(is_known, z, np.nan)
     names = item_index(structure, chosen)

@@ -8,11 +8,15 @@ import numpy as np
 from pymc_glvm.arrays import Bools, Floats
 from pymc_glvm.results.lookups import Held, PairSums
 from pymc_glvm.results.reference import ScoreTest
+from pymc_glvm.results.residuals import Position
+from pymc_glvm.spec.predictors import item_inputs
 
 _ABSORBED = 0.01
 """Ignoring that the fit absorbs this share of a variance turns a size of 5% into 4.9%."""
 _PROBED_ROWS = 1000
 _FEW_ROWS = 100
+_ATOMS = 3
+"""Where one answer is most of an item's, all but so many pass as continuous."""
 
 
 class PairMoments(NamedTuple):
@@ -33,9 +37,14 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
     simulated = PairSums.of(lookup, runs(test.simulated_counts))
     totals, size = observed.powers[0] / np.sqrt(test.n), test.n + len(test.simulated)
     variance, skewness = _moments(powers := (observed.powers + simulated.powers) / size)
-    # Where rare answers met less often than the model expects, the pool's variance is short too.
-    # The model's mean is zero, so the regression of the squares on the mean says by how much.
-    growth = 1 + np.fmax(-powers[0] * skewness / np.sqrt(variance), 0)
+    # Where rare answers met less often than the model expects, the pool's moments are short too.
+    # The model's mean is zero, so meetings are added until the pool's is. A pool that holds none
+    # cannot show their size.
+    seen, expected = skewness * np.sqrt(variance), _meeting_sizes(test, chosen)
+    meeting = np.where(powers[0] * (expected - seen) < 0, expected, seen)
+    added = np.fmax(-powers[0] * meeting, 0)
+    full = variance + added
+    skewed = (variance * seen + added * meeting) / full**1.5
     if (is_absorbed := _is_absorbed(test, chosen, ranks, observed)).any():
         shift, left, third = _regressed(test, ranks, is_absorbed)
         # A sample shows what the regression changes, though not how often rare answers meet.
@@ -47,9 +56,28 @@ def pair_moments(test: ScoreTest, chosen: list[int]) -> PairMoments:
             is_absorbed &= (observed.n**2 > _FEW_ROWS * errors) | (left > 0.9 * own[0])
         is_known = is_absorbed & (own[0] > 0)
         totals = totals - np.where(is_known, shift, 0)
-        skewness = skewness + np.where(is_known, third / left**1.5 - own[1], 0)
-        variance = variance * np.where(is_known, left / own[0], 1)
-    return PairMoments(observed, totals, variance * growth, skewness / np.sqrt(growth))
+        # Without its meetings a product is almost a gradient, an error of second order in them.
+        trust = 1 - (added / full) ** 2
+        change = (third / left**1.5 - own[1]) * np.sqrt(variance / full)
+        skewed = skewed + np.where(is_known, trust * change, 0)
+        full = full * np.where(is_known, 1 - trust * (1 - left / own[0]), 1)
+    return PairMoments(observed, totals, full, skewed)
+
+
+def _meeting_sizes(test: ScoreTest, chosen: list[int]) -> Floats:
+    """A product's third moment over its second, from those of the two items given the factors."""
+
+    def moments(i: int) -> Floats:
+        found, margin = np.outer([1.0, 0.0], np.ones(len(test.z))), test.margins[i]
+        if 2 * margin.uncommon < margin.weights.sum():
+            family = test.structure.items[i].family
+            inputs = item_inputs(test.structure, test.values, i, test.z, test.x)
+            for y in margin.values[margin.weights.argsort()[-_ATOMS:]]:
+                found -= Position(family, np.full(len(test.z), y), inputs).flattened()
+        return found
+
+    squares, cubes = np.stack(list(test.map("residuals", moments, chosen)), axis=1)
+    return cubes @ cubes.T / (squares @ squares.T)
 
 
 def _moments(powers: Floats) -> tuple[Floats, Floats]:

@@ -227,7 +227,7 @@ class ScoreTest(Reference):
         like = representatives(data.weights, self.n_simulated(fit), rng)
         super().__init__(fit, data, like, rng, report)
         self.n = data.n_obs
-        self.uncommon = np.array([margin.uncommon for margin in data.margins])
+        self.margins = data.margins
         self.is_sparse = isinstance(self.data.y, SparseCells)
 
     @cached_property

@@ -60,6 +60,12 @@ class Position:
         )
         return np.where(wide, 1 + (low - high) / np.sqrt(2 * np.pi), top**2)
 
+    def flattened(self) -> Floats:
+        """What averaging over the stretch takes from the first polynomial's second and third
+        moments, which are otherwise 1 and 0."""
+        square = np.exp(3 * self._mass)
+        return np.nan_to_num([square, 3 * square * self.polynomials(1)[0]])
+
     def polynomials(self, degree: int) -> Floats:
         """The means of `legendre` over the stretch."""
         half = np.exp(self._mass)
