@@ -92,6 +92,14 @@ def test_samplers_agree_with_nuts_on_an_exploratory_model(exploratory, sampler, 
     assert_same_posterior(invariants(reference), invariants(idata))
 
 
+@pytest.mark.parametrize(("n_own", "sampler"), [(2, "gibbs"), (4, "marginal")])
+def test_a_factor_of_two_items_is_left_to_gibbs(n_own, sampler):
+    rng, loadings = np.random.default_rng(0), np.repeat([[1, 0], [0.3, 1.3]], [8, n_own], axis=0)
+    answers = rng.normal(size=(1000, 2)) @ loadings.T > rng.normal(size=(1000, 8 + n_own))
+    model = glvm.Model(answers, glvm.Bernoulli(link="probit"), factors=2)
+    assert model.sample(10, 10, **RUN).posterior.sampler == sampler
+
+
 def test_a_hierarchical_prior_is_sampled_as_it_was_stated():
     model = simulated([glvm.Bernoulli(names("b", 5), link="probit")], 150)[0]
 

@@ -1,6 +1,7 @@
 """`Model.sample`: choose a sampler, run it, and return identified draws."""
 
 from collections.abc import Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numba
@@ -33,6 +34,8 @@ _SWEEP_PASSES, _SWEEP_OVERHEAD = 6, 2e5
 """The samplers are about equally fast when a grid costs this many passes over the respondents."""
 _CLEAR_FACTOR = 9.0
 """A second factor that was not there reached 2.5 to 7.3 in eight simulations."""
+_DOUBLET_SHARE = 0.9
+"""Two of three equal items hold two thirds of their factor."""
 
 
 class Request(NamedTuple):
@@ -158,11 +161,18 @@ def _choose(run: samplers.Run, sampler: str, sweeps: int | None) -> str:
 
 
 def _has_weak_factor(run: samplers.Run) -> bool:
-    """Whether exploratory factors have an eigenvalue that noise in the correlations could give."""
+    """Whether exploratory factors have an eigenvalue that noise in the correlations could give, or
+    a direction that rests on two items, which fix only the product of their loadings."""
     loadings = standardized_loadings(run.priors.structure, run.start.values)
     noise = np.sqrt(len(loadings) / (len(run.data) * run.data.present_share**2))
-    sizes = (np.linalg.svdvals(loadings[:, own])[-1] ** 2 for own in run.priors.rotatable_sets)
-    return any(size < _CLEAR_FACTOR * noise for size in sizes)
+
+    def is_weak(own: Floats) -> bool:
+        axes, sizes, _ = np.linalg.svd(own, full_matrices=False)
+        leading = axes[np.square(axes).sum(axis=1).argsort()[-2 * len(sizes) :]]
+        share = max(np.linalg.norm(pair, 2) ** 2 for pair in combinations(leading, 2))
+        return bool(sizes[-1] ** 2 < _CLEAR_FACTOR * noise or share > _DOUBLET_SHARE)
+
+    return any(is_weak(loadings[:, own]) for own in run.priors.rotatable_sets)
 
 
 def _identified(
