@@ -60,7 +60,7 @@ def refits[R](
 ) -> Iterator[R]:
     """`map` over independent jobs, on the user's executor if there is one."""
     if executor is None:
-        return map(function, *columns)
+        return map(function, *columns, strict=True)
     return executor.map(partial(one_of, len(columns[0]), function), *columns)
 
 
@@ -93,7 +93,7 @@ def added[R](results: Iterable[R]) -> R:
     """The sum of numbers or arrays, or of plain tuples of them, place by place."""
 
     def add(a: Any, b: Any) -> Any:
-        return tuple(map(add, a, b)) if type(a) is tuple else a + b
+        return tuple(map(add, a, b, strict=True)) if type(a) is tuple else a + b
 
     return reduce(add, results)
 
@@ -129,11 +129,11 @@ class Parts[T]:
         """`total`, for a function that changes the parts."""
         return self.total(function)
 
-    def derive[U](self, function: Callable[..., U], *columns: Sequence[Any]) -> "Parts[U]":
+    def derive[U](self, function: Callable[..., U], *columns: Sequence[Any]) -> Parts[U]:
         """What `map` gives, kept where it was made."""
         return Parts(self.map(function, *columns))
 
-    def expand[U](self, function: Callable[..., list[U]], *columns: Sequence[Any]) -> "Parts[U]":
+    def expand[U](self, function: Callable[..., list[U]], *columns: Sequence[Any]) -> Parts[U]:
         """The same, for a function that makes any number of new parts from each."""
         return Parts(new for made in self.map(function, *columns) for new in made)
 

@@ -1,5 +1,6 @@
 """Stating a model: labels, constraints, simulation, and errors for each way to get it wrong."""
 
+import inspect
 import subprocess
 import sys
 
@@ -203,6 +204,29 @@ def test_only_likelihoods_of_the_same_answers_compare():
     ):
         with pytest.raises(glvm.ModelError, match="cannot be compared"):
             glvm.compare(dict(enumerate(fits)))
+
+
+@pytest.mark.parametrize("name", glvm.__all__)
+def test_editors_can_read_every_public_signature(name):
+    public = getattr(glvm, name)
+    members = [public, *(member for _, member in inspect.getmembers(public))]
+    for function in filter(inspect.isfunction, members):
+        if function.__module__.startswith("pymc_glvm"):
+            assert isinstance(inspect.signature(function), inspect.Signature)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, processes cannot be forked.")
+def test_a_script_samples_on_two_cores_without_a_main_guard(tmp_path):
+    binary_items(200, np.ones((4, 1))).to_csv(tmp_path / "data.csv", index=False)
+    (tmp_path / "script.py").write_text("""
+import pandas, pymc_glvm as glvm
+model = glvm.Model(pandas.read_csv("data.csv"), glvm.Bernoulli())
+print(model.sample(draws=5, tune=5, chains=2, cores=2, quiet=True).posterior.sizes["chain"])
+""")
+    run = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.stdout.split() == ["2"], run.stderr
 
 
 def test_a_quadrature_fit_does_not_import_pymc(tmp_path):

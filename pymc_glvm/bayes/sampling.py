@@ -1,5 +1,7 @@
 """`Model.sample`: choose a sampler, run it, and return identified draws."""
 
+import multiprocessing
+import sys
 from collections.abc import Mapping
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -8,7 +10,10 @@ import numba
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pymc.pytensorf import resolve_backend_compile_kwargs
 from pymc.stats.convergence import log_warnings, run_convergence_checks
+from pytensor.compile.mode import get_mode
+from pytensor.link.jax.linker import JAXLinker
 
 from pymc_glvm.arrays import Floats, Seed
 from pymc_glvm.bayes import derived, draws, grids, samplers
@@ -124,7 +129,21 @@ def _checked_options(sampler: str, options: dict[str, Any]) -> dict[str, Any]:
         "cores", min(options.setdefault("chains", 4), numba.config.NUMBA_NUM_THREADS)
     )
     options["idata_kwargs"] = dict(options.get("idata_kwargs", {}))
+    if "mp_ctx" not in options and _can_fork(options):
+        options["mp_ctx"] = "fork"
     return options
+
+
+def _can_fork(options: dict[str, Any]) -> bool:
+    """From Python's fork server, each chain would run the user's script again and import PyMC."""
+    compiling = resolve_backend_compile_kwargs(
+        options.get("backend"), options.get("compile_kwargs")
+    )
+    return (
+        sys.platform == "linux"
+        and multiprocessing.get_start_method() == "forkserver"
+        and not isinstance(get_mode(compiling.get("mode")).linker, JAXLinker)  # It would deadlock.
+    )
 
 
 def _shows_progress(options: dict[str, Any]) -> bool:

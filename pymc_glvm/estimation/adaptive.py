@@ -181,10 +181,10 @@ class GaussHermite(Quadrature):
         n_nodes = Hermite(self.order).size(self.problem.structure.n_factors)
         return f"{n_nodes} adaptive nodes for each respondent"
 
-    def on(self, data: Respondents, values: Floats) -> "GaussHermite":
+    def on(self, data: Respondents, values: Floats) -> GaussHermite:
         return GaussHermite(self.problem, data, values, self.order)
 
-    def check(self, values: Floats) -> "tuple[float, GaussHermite | None]":
+    def check(self, values: Floats) -> tuple[float, GaussHermite | None]:
         q, at = self.problem.structure.n_factors, ORDERS.index(self.order)
         can_refine = at + 1 < len(ORDERS) and hermite_size(ORDERS[at + 1], q) <= MAX_NODES
         other = Hermite(ORDERS[at + 1 if can_refine else at - 1])
@@ -245,14 +245,14 @@ class Importance(Rule):
         self.n_nodes = n_nodes
         return [Sobol(n_nodes, new_key(self._rng), self._is_wide) for _ in range(count)]
 
-    def redrawn(self, n_nodes: int) -> "Importance":
+    def redrawn(self, n_nodes: int) -> Importance:
         """With new, independent nodes."""
         other = copy.copy(self)
         standards = other._standards(n_nodes, len(self.parts))
         other.parts = self.parts.derive(AdaptivePart.using, standards)
         return other
 
-    def on(self, data: Respondents, values: Floats) -> "Importance":
+    def on(self, data: Respondents, values: Floats) -> Importance:
         return Importance(self.problem, data, values, self.n_nodes, self._rng, self._is_wide)
 
 

@@ -41,7 +41,7 @@ class Curvature:
         theta: Floats,
         rng: np.random.Generator,
         n_points: int = POINTS[0],
-    ) -> "Curvature":
+    ) -> Curvature:
         values, data = problem.table.expand(theta), data.sample(_CURVATURE_ROWS, rng).uncrowded()
         n_nodes = power_of_two(n_points / len(data), 16, 1024)
         rule = Importance(problem, data, values, n_nodes, rng, is_wide=True)

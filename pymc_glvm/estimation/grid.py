@@ -59,7 +59,7 @@ def _gaps(values: Floats, probes: list[Subgrids], part: GridPart) -> Floats:
 
 class Grid(Quadrature):
     def __init__(
-        self, problem: Problem, data: Respondents, lattice: Lattice, like: "Grid | None" = None
+        self, problem: Problem, data: Respondents, lattice: Lattice, like: Grid | None = None
     ) -> None:
         """`like` is a grid for the same data, whose distinct rows may serve again."""
         self.problem, self.data, self.lattice = problem, data, lattice
@@ -74,10 +74,10 @@ class Grid(Quadrature):
             self._lengths = np.array(self._distinct.map(attrgetter("block_lengths")))
         self.parts = self._distinct.derive(partial(fastest_part, subgrids))
 
-    def on(self, data: Respondents, values: Floats) -> "Grid":
+    def on(self, data: Respondents, values: Floats) -> Grid:
         return Grid(self.problem, data, self.lattice)
 
-    def sharpened(self) -> "Grid":
+    def sharpened(self) -> Grid:
         """The error ripples with the period of the spacing, so differentiating magnifies it. The
         models that a stretched grid suits have little of it, and a large one is left as it is.
         The rim matters far less than the spacing, unless a whole group lies near it."""
@@ -92,7 +92,7 @@ class Grid(Quadrature):
         probes = [Subgrids(self.problem.structure, other) for other in others]
         return discrepancy(self.parts.total(partial(_gaps, values, probes)))
 
-    def check(self, values: Floats) -> "tuple[float, Grid | None]":
+    def check(self, values: Floats) -> tuple[float, Grid | None]:
         """Refine each axis, and widen the ellipsoid, one at a time, to see which of them matter.
         A stretched grid seldom needs any of that, so it first tries them all at once."""
         lattice, q = self.lattice, len(self.lattice.spacing)

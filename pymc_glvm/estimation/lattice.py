@@ -41,7 +41,7 @@ class Lattice:
     a whole group might."""
 
     @classmethod
-    def for_posteriors(cls, problem: Problem, data: Respondents, values: Floats) -> "Lattice":
+    def for_posteriors(cls, problem: Problem, data: Respondents, values: Floats) -> Lattice:
         """Spacing from the narrowest posteriors of a sample, and radius from the farthest."""
         found = data.spread(_ROWS).partitions.map(partial(_posteriors, problem, values))
         means, modes, precisions = (np.concatenate(own, axis=1) for own in zip(*found, strict=True))
@@ -100,7 +100,7 @@ class Lattice:
     def _whitener(self) -> Floats:
         return np.linalg.inv(np.linalg.cholesky(self.covariance))
 
-    def serves_for(self, other: "Lattice") -> bool:
+    def serves_for(self, other: Lattice) -> bool:
         """Whether it is about as fine and as wide, and not much larger."""
         return bool(
             (self.spacing < 1.02 * other.spacing).all()
@@ -110,11 +110,11 @@ class Lattice:
             and self.size() < 1.2 * other.size()
         )
 
-    def improved(self, finer: Any, wider: float) -> "Lattice":
+    def improved(self, finer: Any, wider: float) -> Lattice:
         """With the spacing divided by `finer`, and that much more radius."""
         return replace(self, spacing=self.spacing / finer, radius=self.radius + wider)
 
-    def probes(self) -> "list[Lattice]":
+    def probes(self) -> list[Lattice]:
         """Finer along each axis in turn, and then wider."""
         finer = [self.improved(1 + 0.5 * unit, 0) for unit in np.eye(len(self.spacing))]
         return [*finer, self.improved(1, 1.25)]

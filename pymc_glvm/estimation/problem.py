@@ -26,7 +26,7 @@ class Sums:
     moments: Floats
     """May be empty, unless the Hessian is asked for or the prior has free parameters."""
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return Sums(*(a + b for a, b in pairs))
 

@@ -37,7 +37,7 @@ class Nodes(NamedTuple):
         """Each respondent's posterior mean of a quantity with the nodes on its last axis."""
         return np.add.reduceat(quantity * self.weights, self.starts, axis=-1)
 
-    def split(self, most: int) -> Iterator["Nodes"]:
+    def split(self, most: int) -> Iterator[Nodes]:
         """Into blocks of at most so many respondents."""
         for own in split_rows(len(self.loglik), most, most):
             at = slice(*self.rows.searchsorted(self.rows[0] + [own.start, own.stop]))
@@ -79,7 +79,7 @@ class Part:
             found.append(np.vstack([mean, np.sqrt(variance)]).T)
         return np.vstack(found)
 
-    def gaps(self, values: Floats, others: Iterable["Part"]) -> Floats:
+    def gaps(self, values: Floats, others: Iterable[Part]) -> Floats:
         """For each of other rules: the sum of its differences from this one's log-likelihoods,
         and that of their squares."""
         here = self.row_loglik(values)
@@ -106,7 +106,7 @@ class Rule:
         """The sum of what `map` gives."""
         return self.parts.total(methodcaller("apply", values, function))
 
-    def on(self, data: Respondents, values: Floats) -> "Rule":
+    def on(self, data: Respondents, values: Floats) -> Rule:
         """The same kind and number of nodes, for other respondents."""
         raise NotImplementedError
 
@@ -151,7 +151,7 @@ class Quadrature(Rule):
 
     description: str
 
-    def sharpened(self) -> "Quadrature":
+    def sharpened(self) -> Quadrature:
         """A rule that is as accurate for second derivatives as this one is for the value."""
         return self
 

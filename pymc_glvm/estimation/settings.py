@@ -34,7 +34,7 @@ class Settings:
         max_iter: int | None = None,
         accelerate: bool | None = None,
         rao_blackwell: Any = None,
-    ) -> "Settings":
+    ) -> Settings:
         """A user's choices, checked, with the defaults for this model in place of None."""
         if step is None:
             step = LatentLangevin if MengSchillingGibbs.obstacle(structure) else MengSchillingGibbs

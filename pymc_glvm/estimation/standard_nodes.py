@@ -31,7 +31,7 @@ class Hermite(NamedTuple):
     def __call__(self, n_factors: int, rows: range) -> tuple[Floats, Floats]:
         return _hermite(self.order, n_factors)
 
-    def for_rivals(self) -> "Hermite":
+    def for_rivals(self) -> Hermite:
         return self
 
 
@@ -88,7 +88,7 @@ class Sobol(NamedTuple):
         importance_nodes(points, self.key, rows.start, shapes, *found, np.empty((2, half)))
         return found
 
-    def for_rivals(self) -> "Sobol":
+    def for_rivals(self) -> Sobol:
         """Independent nodes, for second modes."""
         return Sobol(self.n_nodes, abs(self.key) ^ 1, points=self.points)
 

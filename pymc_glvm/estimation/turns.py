@@ -17,7 +17,7 @@ class Turns(NamedTuple):
     """Rotations by free parameters: how much of each there is in a step."""
 
     @classmethod
-    def at(cls, problem: Problem, values: Floats, units: Floats) -> "Turns":
+    def at(cls, problem: Problem, values: Floats, units: Floats) -> Turns:
         directions = flat_directions(problem.structure, problem.table, values)
         pulls = directions / units[:, None] ** 2
         return cls(directions, pulls, positive_inverse(directions.T @ pulls, pulls.T))

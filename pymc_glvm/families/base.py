@@ -110,7 +110,7 @@ class Family:
         """Roughly how many CDFs in closed form take as long as one of this family's."""
         return 1.0
 
-    def for_item(self, name: str, column: pd.Series | None) -> "Family":
+    def for_item(self, name: str, column: pd.Series | None) -> Family:
         """The family as it applies to one item, whose answers may rule a parameter out."""
         return self
 

@@ -53,7 +53,7 @@ class Scratch(NamedTuple):
     weight: Floats
 
     @classmethod
-    def for_factors(cls, q: int) -> "Scratch":
+    def for_factors(cls, q: int) -> Scratch:
         vectors, matrices = np.zeros((4, q, TILE)), np.zeros((2, q, q, TILE))
         return cls(np.zeros(TILE, np.int64), *vectors, *matrices, *np.zeros((3, TILE)))
 

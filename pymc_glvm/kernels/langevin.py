@@ -70,7 +70,7 @@ class Scratch(NamedTuple):
     norm: Floats
 
     @classmethod
-    def for_factors(cls, q: int) -> "Scratch":
+    def for_factors(cls, q: int) -> Scratch:
         out = Outputs(logp=np.zeros(TILE), slope=np.zeros((q, TILE)))
         means, *vectors = np.zeros((5, q, TILE))
         rows = np.zeros(TILE, np.int64)

@@ -87,7 +87,7 @@ class Bench(NamedTuple):
     spare: Floats
 
     @classmethod
-    def for_layout(cls, layout: Layout, n_factors: int) -> "Bench":
+    def for_layout(cls, layout: Layout, n_factors: int) -> Bench:
         rows = 1 + n_factors + len(layout.terms) + layout.items["n_categories"].max()
         return cls(np.zeros((ROWS, STRIDE)), np.ones((rows, STRIDE)), np.zeros((2, STRIDE)))
 
@@ -101,7 +101,7 @@ class Space(NamedTuple):
     listing: Listing
 
     @classmethod
-    def for_layout(cls, layout: Layout, n_factors: int, y: Flat) -> "Space":
+    def for_layout(cls, layout: Layout, n_factors: int, y: Flat) -> Space:
         bench, n_items = Bench.for_layout(layout, n_factors), len(layout.items)
         most = TILE * int(np.diff(y.pointers).max(initial=0)) if y.pointers.size else 0
         items, bounds = np.arange(n_items + 1), np.zeros(n_items + 1, np.int64)

@@ -46,7 +46,7 @@ class Listed(NamedTuple):
     """In `Lookup.values`, at point 0."""
 
     @classmethod
-    def of_width(cls, width: int) -> "Listed":
+    def of_width(cls, width: int) -> Listed:
         return cls(np.empty(TILE, np.int64), *np.empty((2, TILE, width), np.int64))
 
 

@@ -96,7 +96,7 @@ class Focus(NamedTuple):
     """The start, the sub-grid and the free parameter of each, as three rows."""
 
     @classmethod
-    def on(cls, pieces: Pieces, most_entries: int) -> "Focus":
+    def on(cls, pieces: Pieces, most_entries: int) -> Focus:
         count, n_nodes = len(pieces.firsts), int(pieces.bounds[-1])
         return cls(
             np.zeros((count, 2), np.int64),

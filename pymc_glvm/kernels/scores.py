@@ -36,7 +36,7 @@ class Scratch(NamedTuple):
     means: Floats
 
     @classmethod
-    def for_scores(cls, count: int, n_factors: int) -> "Scratch":
+    def for_scores(cls, count: int, n_factors: int) -> Scratch:
         out, z = Outputs(scores=np.zeros((count, TILE))), np.zeros((n_factors, TILE))
         return cls(out, z, np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count))
 

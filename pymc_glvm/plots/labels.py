@@ -53,7 +53,7 @@ class Labels(Artist):
                 return self._outlines.of(string)[1] * renderer.points_to_pixels(1)
             return measure(string.translate(_ZEROS))[0]
 
-        widths, height = np.array(list(map(width, strings, outlined))), measure("0")[1]
+        widths, height = np.array(list(map(width, strings, outlined, strict=True))), measure("0")[1]
         corners = self.get_transform().transform([entry[:2] for entry in self.entries])
         corners[:, 0] -= self._share * widths
         corners[:, 1] -= height / 2

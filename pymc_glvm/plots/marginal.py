@@ -22,7 +22,7 @@ _MOST_BARS = 40
 
 @plot
 def plot_marginal(
-    fits: "Fit | Mapping[str, Fit]",
+    fits: Fit | Mapping[str, Fit],
     items: Any = None,
     *,
     kind: str = "hist",
@@ -56,7 +56,7 @@ def plot_marginal(
     return figure
 
 
-def _places(fits: "dict[str, Fit]", i: int) -> "list[tuple[Fit, int]]":
+def _places(fits: dict[str, Fit], i: int) -> list[tuple[Fit, int]]:
     """Each fit with its position for the first one's item."""
     first = next(iter(fits.values()))
     item, found = first.structure.items[i], []

@@ -86,7 +86,9 @@ def _slots(item: Item) -> list[Slot]:
 def _layout(structure: Structure, form_slots: list[list[Slot]]) -> tuple[Layout, Ints, Floats]:
     """With each slot's entry in the table, or -1, and its constant."""
     basis, forms = _Basis(structure), structure.forms
-    laid = zip(*map(partial(_laid_out, basis), forms.examples, form_slots), strict=True)
+    laid = zip(
+        *map(partial(_laid_out, basis), forms.examples, form_slots, strict=True), strict=True
+    )
     items, slots, partials, entries, constants = (
         np.concatenate([own[form] for form in forms.of_item.tolist()]) for own in laid
     )
@@ -100,7 +102,7 @@ def _layout(structure: Structure, form_slots: list[list[Slot]]) -> tuple[Layout,
     return Layout(items, slots, partials.view(PARTIAL)[:, 0], *basis.arrays()), entries, constants
 
 
-def _laid_out(basis: "_Basis", item: Item, own: list[Slot]) -> tuple[Any, ...]:
+def _laid_out(basis: _Basis, item: Item, own: list[Slot]) -> tuple[Any, ...]:
     """A lone item's rows of a `Layout`'s items, slots and partials; and its slots' entries and
     constants."""
     names, _, entries, constants = zip(*own, strict=True)

@@ -19,10 +19,10 @@ class Laplace(NamedTuple):
     roots: Floats
     """Factors by factors by respondents: the lower Cholesky factor of the precision."""
 
-    def take(self, rows: Ints | slice) -> "Laplace":
+    def take(self, rows: Ints | slice) -> Laplace:
         return Laplace(self.modes[:, rows], self.roots[:, :, rows])
 
-    def put(self, rows: Ints, other: "Laplace") -> None:
+    def put(self, rows: Ints, other: Laplace) -> None:
         self.modes[:, rows], self.roots[:, :, rows] = other
 
     @property

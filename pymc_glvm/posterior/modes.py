@@ -42,7 +42,7 @@ class Modes(NamedTuple):
         """Both modes of some of `rows`."""
         return self.main.take(self.rows[at]), self.rival.take(at)
 
-    def stretched(self, conditional: Conditional) -> "Modes":
+    def stretched(self, conditional: Conditional) -> Modes:
         """With each rival wider along the line to the main mode. A funnel has a plateau there,
         between the two and beyond them, which neither normal would reach. Nodes beyond
         the prior's width would be wasted, so the stretch ends there."""

@@ -75,7 +75,7 @@ def _test_items(
 ) -> list[tuple[Any, ...]]:
     found = [_departures(test, i, everyone.get(i)) for i in batch]
     joints = projection.together([own.block for own in found])
-    return list(map(partial(_test_item, test), found, joints))
+    return list(map(partial(_test_item, test), found, joints, strict=True))
 
 
 class _Departures(NamedTuple):

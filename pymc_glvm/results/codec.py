@@ -178,7 +178,7 @@ def _dtype_name(dtype: Any) -> str:
     """The name that pandas reads back, or "object" for the few types that have none."""
     try:
         return str(pd.api.types.pandas_dtype(str(dtype)))
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         return "object"
 
 

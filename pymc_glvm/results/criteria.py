@@ -65,7 +65,7 @@ class Criterion(NamedTuple):
     """A second rotation, which follows in closed form from the loadings at the minimum."""
 
     @classmethod
-    def to_target(cls, target: Floats, oblique: bool) -> "Criterion":
+    def to_target(cls, target: Floats, oblique: bool) -> Criterion:
         """Least squares on the cells of `target` that are not NaN."""
         return cls(partial(_distance, target), oblique)
 

@@ -48,7 +48,7 @@ class ItemNodes(NamedTuple):
     points: Ints | None = None
     """Each node's place in `z` and `inputs`, if nodes share them."""
 
-    def singly(self, weights: Floats) -> "ItemNodes":
+    def singly(self, weights: Floats) -> ItemNodes:
         """Each node as a respondent of its own, with a new weight."""
         sizes = np.diff(self.bounds)
         rows, y = self.rows.repeat(sizes), self.y.repeat(sizes)

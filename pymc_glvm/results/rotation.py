@@ -213,7 +213,7 @@ def _read_target(structure: Structure, target: Any) -> Floats:
         target = target.reindex(names)
     try:
         cells: Floats = pd.DataFrame(target).to_numpy(dtype=float, na_value=np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(
             "The target must be a table of numbers, with NaN for open cells."
         ) from None

@@ -83,7 +83,7 @@ def load(path: str | os.PathLike[str], families: Iterable[FamilySource] = ()) ->
                 raise DataError(_damaged(path))
             if "unrotated" in content:
                 fit = replace(fit, origin=replace(fit, **decode(content["unrotated"])))
-        except (DataError, ModelError):
+        except DataError, ModelError:
             raise
         except Exception as error:  # HDF5 reports damage in many ways.
             raise DataError(_damaged(path)) from error

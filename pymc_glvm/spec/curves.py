@@ -46,7 +46,7 @@ class Curve:
     def origins(self) -> tuple[float, ...]:
         return (self.knots[0], *self.knots) if self.knots else (0.0,)
 
-    def derivative(self) -> "Curve":
+    def derivative(self) -> Curve:
         pieces = (tuple(k * c for k, c in enumerate(piece))[1:] for piece in self.pieces)
         return Curve(self.knots, tuple(pieces))
 

@@ -36,17 +36,17 @@ class Respondents:
     """All that a fit may ask of its data. No row leaves its partition."""
 
     @property
-    def partitions(self) -> Parts["Data"]:
+    def partitions(self) -> Parts[Data]:
         raise NotImplementedError
 
-    def _from(self, partitions: Parts["Data"]) -> Self:
+    def _from(self, partitions: Parts[Data]) -> Self:
         raise NotImplementedError
 
-    def changed(self, function: Callable[..., "Data"], *columns: Sequence[Any]) -> Self:
+    def changed(self, function: Callable[..., Data], *columns: Sequence[Any]) -> Self:
         """With `function` of each partition in its place."""
         return self._from(self.partitions.derive(function, *columns))
 
-    def _rearranged(self, function: Callable[["Data"], list["Data"]]) -> Self:
+    def _rearranged(self, function: Callable[[Data], list[Data]]) -> Self:
         """The same answers in other rows, so that their margins still hold."""
         new = self._from(self.partitions.expand(function))
         if "margins" in vars(self):
@@ -87,7 +87,7 @@ class Respondents:
         between = sum(own.n_obs * (own.x / own.n_obs - self.x_means) ** 2 for own in parts)
         return np.sqrt((self.totals.x_squares + between) / self.n_obs)
 
-    def split(self, least: int, most: int) -> Parts["Data"]:
+    def split(self, least: int, most: int) -> Parts[Data]:
         """Chunks of neighbouring rows, which share the partitions' memory."""
         return self.partitions.expand(partial(Data.chunks, least=least, most=most))
 
@@ -137,10 +137,10 @@ class Data(Respondents):
     """Equal numbers for the members of a cluster."""
 
     @property
-    def partitions(self) -> Parts["Data"]:
+    def partitions(self) -> Parts[Data]:
         return Parts([self])
 
-    def _from(self, partitions: Parts["Data"]) -> "Data":
+    def _from(self, partitions: Parts[Data]) -> Data:
         return partitions.items[0] if len(partitions) else self.take(slice(0))
 
     def __len__(self) -> int:

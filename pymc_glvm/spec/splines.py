@@ -89,7 +89,7 @@ def _options(name: str, call: ast.Call, natural: bool) -> dict[str, Any]:
     given |= {str(keyword.arg): keyword.value for keyword in call.keywords}
     try:
         options = {key: ast.literal_eval(value) for key, value in given.items()}
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         options = {"unreadable": None}
     is_valid = all(key in checks and checks[key](value) for key, value in options.items())
     if not is_valid or {"df", "knots"} <= set(options):

@@ -80,7 +80,7 @@ class Weighting:
     clusters: Hashable | None = None
 
     @classmethod
-    def from_columns(cls, frequency: Any, sampling: Any, clusters: Any) -> "Weighting":
+    def from_columns(cls, frequency: Any, sampling: Any, clusters: Any) -> Weighting:
         for column in (frequency, sampling, clusters):
             if not isinstance(column, Hashable):
                 raise ModelError("Weights and clusters are names of columns. Add them to the data.")

@@ -52,7 +52,7 @@ class Table:
         self._read: dict[Hashable, pd.Series] = {}
 
     @property
-    def partitions(self) -> Parts["Table"]:
+    def partitions(self) -> Parts[Table]:
         return Parts([self])
 
     def column(self, name: Hashable) -> pd.Series:

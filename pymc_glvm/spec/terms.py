@@ -103,7 +103,7 @@ class Term:
         """The factor, if the term is nothing but that factor."""
         return None if self.covariates else self.linear_factor
 
-    def on_factor(self, factor: int | None) -> "Term":
+    def on_factor(self, factor: int | None) -> Term:
         """This term's covariates times another factor, or alone."""
         return Term(self.name, () if factor is None else (FactorCurve(factor),), self.covariates)
 
