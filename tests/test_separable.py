@@ -10,7 +10,7 @@ import pymc_glvm as glvm
 from pymc_glvm.estimation import separable, tilts
 from pymc_glvm.estimation.grid import Grid
 from pymc_glvm.estimation.grid_part import GridPart
-from pymc_glvm.estimation.information import information
+from pymc_glvm.estimation.information import _score_covariance, information
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
 from pymc_glvm.estimation.rules import Part
@@ -97,14 +97,34 @@ def test_the_closed_form_gives_the_curvature_of_the_likelihood(build, n_factors,
     part, values = on_grid(build(np.random.default_rng(seed), n_factors))
     problem, table = part.problem, part.problem.table
     grid = Grid(
-        problem, part.data, Lattice.for_posteriors(problem, part.data, values).improved(1.3, 1)
+        problem, part.data, Lattice.for_posteriors(problem, part.data, values).improved(1.3, 2.5)
     )
 
     def gradient(theta):
         return problem.gradient(table.expand(theta), grid.sums(table.expand(theta)))
 
     hessian = approx_fprime(table.reduce(values), gradient, 1e-6)
-    assert information(grid, values).observed == pytest.approx(-hessian, abs=2e-3)
+    assert information(grid, values).observed == pytest.approx(-hessian, abs=5e-4)
+
+
+def test_rounding_spares_the_standard_errors_of_a_long_test():
+    loadings = np.tile([[1.6, 0.3], [0.3, 1.6]], (150, 1))
+    model = glvm.Model(binary_items(1000, loadings), glvm.Bernoulli(), factors=2)
+    part, values = on_grid(model)
+    conditional = part.given(values)
+    found = tilts.score_covariance(part, conditional)
+    expected = _score_covariance(False, conditional, part.nodes(conditional))[1]
+    # A shift of all intercepts is the direction in which the large terms cancel most.
+    shift = np.array(["Intercept" in label for label in part.problem.table.free_labels])
+    assert shift @ found @ shift == pytest.approx(shift @ expected @ shift, rel=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(3000, 400, 2), (5000, 60, 3)])
+def test_complete_binary_items_get_a_grid(shape):
+    n_rows, n_items, n_factors = shape
+    loadings = 0.1 + 1.3 * np.tile(np.eye(n_factors), (n_items // n_factors, 1))
+    model = glvm.Model(binary_items(n_rows, loadings), glvm.Bernoulli(), factors=n_factors)
+    assert model.fit().record.settings["nodes"].startswith("a grid")
 
 
 @pytest.mark.parametrize(("n_items", "is_in_range"), [(12, True), (400, True), (12, False)])

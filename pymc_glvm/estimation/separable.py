@@ -138,9 +138,7 @@ class TiltedPart(_SeparablePart):
     _needs_cells = False
 
     def _by_products(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass:
-        y, (q, n_nodes) = self.data.y.dense(), self.full_nodes.shape
-        table = np.empty((len(y), n_nodes))
-        self._over_tables(conditional, self._of_zeros, table.ravel(), Outputs())
+        y, q, table = self.data.y.dense(), len(self.full_nodes), self.log_zeros(conditional)
         logits = self.coefficients(conditional).T @ y
         shared = self.log_prior(conditional)[0] + table.sum(axis=0)
         found = self._tilted(shared, logits[1:], weights)
@@ -178,6 +176,12 @@ class TiltedPart(_SeparablePart):
             tilted_posterior(work, offsets)
 
         return _multiplied(run, self.subgrids.axes, shared + centre @ self.full_nodes, n, weights)
+
+    def log_zeros(self, conditional: Conditional) -> Floats:
+        """Items by nodes: the log-probability of answering 0."""
+        table = np.empty((len(self.data.y), self.n_nodes))
+        self._over_tables(conditional, self._of_zeros, table.ravel(), Outputs())
+        return table
 
     def coefficients(self, conditional: Conditional) -> Floats:
         """Items by 1 and the factors."""

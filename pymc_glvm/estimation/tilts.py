@@ -27,10 +27,9 @@ def score_covariance(part: TiltedPart, conditional: Conditional) -> Floats:
     prior, free = part.problem.prior, part.problem.layout.slots["free"]
     y, coef = part.data.y.dense(), part.coefficients(conditional)
     x = np.vstack([np.ones(part.n_nodes), part.full_nodes])
-    logits = x.T @ coef.T
-    shared = part.log_prior(conditional)[0] - np.logaddexp(0, logits).sum(axis=1)
+    shared = part.log_prior(conditional)[0] + part.log_zeros(conditional).sum(axis=0)
     own = prior.scores(conditional, *part.prior_points(), prior.directions(conditional.values))
-    p = np.hstack([expit(logits, out=logits), -own.T])
+    p = np.hstack([expit(x.T @ coef.T), -own.T])
     total = _summed(_posteriors(x[1:], shared, coef[:, 1:].T @ y), part.data.weights, x, y, p)
 
     item, row = np.divmod(part.places[free >= 0], len(x))
@@ -47,43 +46,63 @@ def _summed(
     y: Floats,
     p: Floats,
 ) -> Floats:
-    """The covariance of x ⊗ (y - p), as the symmetric part of a matrix. `p` is nodes by items."""
+    """The covariance of x ⊗ (y - p), as the symmetric part of a matrix. `p` is nodes by items.
+
+    The covariances of the centred answers with `p` are in single precision. Those of `p` with
+    itself are small differences of large terms, and in a long test they would not survive that.
+    """
     (n_items, n), q, (n_nodes, width) = y.shape, len(x) - 1, p.shape
+    level = y @ weights / weights.sum()
+    p[:, :n_items] -= level
+    y = y - level[:, None]
     total, counts = np.zeros((len(x) * width,) * 2), np.zeros(n_nodes)
-    # By factor and node: the answers, weighted by the posterior times z less its mean.
-    pulls, spreads = np.zeros((q, n_nodes, n_items)), np.empty((q, q, n))
+    # By node: the answers, weighted by the posterior, and by that times each factor's mean.
+    pulls, spreads = np.zeros((n_nodes, len(x) * n_items), np.float32), np.empty((q, q, n))
     for who, active, posterior in posteriors:
-        own, near = weights[who, None], x[:, active]
-        z, answers = near[1:], own * y.T[who]
-        centres = z @ posterior.T
-        spreads[..., who] = (z[:, None] * z) @ posterior.T - centres[:, None] * centres
-        counts[active] += weights[who] @ posterior
-        about_zero = z[..., None] * (posterior.T @ answers)
-        pulls[:, active] += about_zero - posterior.T @ (centres[..., None] * answers)
-        means = np.sqrt(own) * np.hstack([posterior * row @ p[active] for row in near])
+        near, exact, theirs = x[:, active], posterior.astype(float), p[active]
+        moments = (near[:, None] * near) @ exact.T
+        moments /= (masses := moments[0, 0].copy())
+        centres, own = moments[0], weights[who] / masses
+        spreads[..., who] = moments[1:, 1:] - centres[1:, None] * centres[1:]
+        counts[active] += own @ exact
+        answers = np.multiply((own * centres)[:, None], y[:, who], dtype=np.float32)
+        pulls[active] += posterior.T @ answers.reshape(-1, len(who)).T
+        means = np.hstack([exact * row @ theirs for row in near]) * np.sqrt(own / masses)[:, None]
         total -= means.T @ means
 
     of_answers = total.reshape(len(x), width, len(x), width)[1:, :n_items]
     for k, j in zip(*np.tril_indices(q), strict=True):
         of_answers[k, :, 1 + j, :n_items] += y * ((1 + (j < k)) * weights * spreads[k, j]) @ y.T
-    for at in split_rows(n_nodes, _NODES, _NODES):
-        common = np.hstack([row[at, None] * p[at] for row in x])
-        of_answers -= 2 * (pulls[:, at].mT @ common).reshape(of_answers.shape)
+    used = np.flatnonzero(counts)
+    for span in split_rows(len(used), _NODES, _NODES):
+        at = used[span]
+        near, pulled = x.T[at, :, None], pulls[at].reshape(len(at), len(x), n_items)
+        about_means = (near[:, 1:] * pulled[:, :1] - pulled[:, 1:]).reshape(len(at), -1)
+        common = (near * p[at, None]).reshape(len(at), -1)
+        crosses = np.matmul(about_means.T, common, dtype=np.float32)
+        of_answers -= 2 * crosses.reshape(of_answers.shape)
         common *= np.sqrt(counts[at, None])
         total += common.T @ common
     return total
 
 
 def _posteriors(z: Floats, shared: Floats, slopes: Floats) -> Iterator[tuple[Ints, Ints, Floats]]:
-    """Some respondents, the nodes that matter to any of them, and their weights there."""
-    most = min(_RESPONDENTS, max(_CELLS // len(shared), 8))
+    """Some respondents, the nodes that matter to any of them, and their weights there, up to a
+    factor for each."""
+    most, least = min(_RESPONDENTS, max(_CELLS // len(shared), 8)), math.log(NEGLIGIBLE)
     for who in _neighbours(slopes, np.arange(slopes.shape[1]), most):
-        logs = slopes[:, who].T @ z + shared
+        own = slopes[:, who]
+        centre = (own.min(axis=1) + own.max(axis=1)) / 2
+        central, offsets = centre @ z + shared, own.T - centre
+        central -= central[peak := central.argmax()]
+        away = z - z[:, peak, None]
+        near = np.flatnonzero(central + offsets.max(axis=0) @ abs(away) > least)
+        logs = offsets.astype(np.float32) @ away[:, near].astype(np.float32)
+        logs += central[near].astype(np.float32)
         logs -= logs.max(axis=1, keepdims=True)
-        active = np.flatnonzero(logs.max(axis=0) > math.log(NEGLIGIBLE))
+        active = np.flatnonzero(logs.max(axis=0) > least)
         # Products of far smaller weights would be subnormal, which is slow.
-        posterior = np.exp(np.maximum(logs.take(active, axis=1), -100.0))
-        yield who, active, posterior / posterior.sum(axis=1, keepdims=True)
+        yield who, near[active], np.exp(np.maximum(logs.take(active, axis=1), 2 * least))
 
 
 def _neighbours(slopes: Floats, who: Ints, most: int) -> list[Ints]:
