@@ -1,6 +1,7 @@
 import io
 import pickle
 import re
+import warnings
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -38,7 +39,8 @@ def test_arviz_and_the_dashboard_read_the_trace(n_factors):
         axes = plot(fit.trace).viz["figure"].item().axes
         assert sum(bool(ax.lines) for ax in axes) == ess.size
 
-    figure = glvm.plot_diagnostics(fit)
+    with warnings.catch_warnings(action="error"):
+        figure = glvm.plot_diagnostics(fit)
     figure.canvas.draw()
     changes, _, traces, lags, sizes, _ = figure.axes
     np.testing.assert_array_equal(changes.lines[0].get_ydata(), fit.trace["history"].largest_change)

@@ -1,5 +1,6 @@
 """How a fit converged, and how well its E-step mixes."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -83,7 +84,10 @@ def _chains(
     tree = xr.DataTree.from_dict({"posterior": slowest})
     bare = {"title": False, "xlabel": False}
     thin = {"trace": {"linewidth": 0.5, "alpha": 0.8}, "divergence": False, "ticklabels": False}
-    az.plot_trace(tree, visuals=bare | thin, **on(traces))
+    # These are the slowest of many short chains, and their ESS has a panel of its own.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "At least one parameter has an ESS below")
+        az.plot_trace(tree, visuals=bare | thin, **on(traces))
     az.plot_autocorr(tree, max_lag=_LAGS, visuals=bare | {"credible_interval": False}, **on(lags))
     # ArviZ's own band takes the number of lags for the number of draws.
     noise = 1.96 / np.sqrt(posterior.sizes["draw"])
