@@ -27,6 +27,17 @@ def takes_a_grid(fit, data=None):
     return cheaper_grid(Problem(fit.structure), rows, fit.values, 16) is not None
 
 
+def test_blocks_of_simulated_rows_are_independent_whatever_the_threads():
+    model = glvm.Model(None, glvm.Normal(ITEMS[:3]))
+    truth = {"mu[*, F1]": 0.0, "mu[*, Intercept]": 0.0, "sigma[*, *]": 0.0}
+    with threads(1):
+        alone = model.simulate(truth, 400_000, random_seed=1)
+    with threads(2):
+        pd.testing.assert_frame_equal(model.simulate(truth, 400_000, random_seed=1), alone)
+    assert len(np.unique(alone)) == alone.size
+    assert stats.kstest(np.ravel(alone), "norm").pvalue > 0.001
+
+
 @pytest.mark.parametrize("link", ["logit", "probit"])
 @pytest.mark.parametrize("reach", [3, 40, 900])
 def test_categorical_residuals_agree_with_the_log_scale(link, reach):

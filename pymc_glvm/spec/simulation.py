@@ -1,6 +1,7 @@
 """Draw data from a model."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import pandas as pd
 
 from pymc_glvm.arrays import Floats
 from pymc_glvm.errors import ModelError, listing
-from pymc_glvm.parallel import map_parts
+from pymc_glvm.parallel import Parts, map_parts, split_rows, threads
 from pymc_glvm.spec.data import Data
 from pymc_glvm.spec.parameters import finite_number
 from pymc_glvm.spec.predictors import FactorDistribution, item_inputs
 from pymc_glvm.spec.structure import Item, Structure
 from pymc_glvm.spec.symmetry import rotatable_sets
+
+_BLOCK = 2**17
 
 
 def read_values(structure: Structure, params: Mapping[str, float] | pd.Series) -> Floats:
@@ -98,8 +101,17 @@ def draw_answers(
 ) -> Floats:
     """Items by respondents, as the families encode them."""
     y, z = np.empty((len(structure.items), len(z))), np.asfortranarray(z)
-    for i, item in enumerate(structure.items):
-        y[i] = item.family.draw(rng, *item_inputs(structure, values, i, z, x))
+
+    def fill(at: slice, stream: np.random.Generator) -> None:
+        for i, item in enumerate(structure.items):
+            y[i, at] = item.family.draw(stream, *item_inputs(structure, values, i, z[at], x[:, at]))
+
+    # Each further block of respondents has a stream of its own, so that threads can share them.
+    spans = split_rows(len(z), _BLOCK, _BLOCK) or [slice(None)]
+    others = map(np.random.default_rng, rng.integers(2**63, size=(len(spans) - 1, 2)))
+    # A user's family may compile a graph as it draws, which threads cannot do side by side.
+    with nullcontext() if all(i.family.is_built_in for i in structure.items) else threads(1):
+        Parts(spans).map(fill, [rng, *others])
     return y
 
 
