@@ -107,6 +107,24 @@ def test_the_closed_form_gives_the_curvature_of_the_likelihood(build, n_factors,
     assert information(grid, values).observed == pytest.approx(-hessian, abs=5e-4)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("n_factors", [2, 3])
+@pytest.mark.parametrize("build", [explored, cross_loaded])
+def test_tilts_give_each_respondents_posterior_and_gradient(build, n_factors, seed, monkeypatch):
+    monkeypatch.setattr(tilts, "_RESPONDENTS", 16)
+    part, values = on_grid(build(np.random.default_rng(seed), n_factors))
+    plain, conditional = GridPart(part.subgrids, part.distinct), part.given(values)
+    blocks = (own.posteriors(conditional, 25) for own in (part, plain))
+    for found, expected in zip(*blocks, strict=True):
+        assert found[0] == expected[0]
+        np.testing.assert_allclose(found[1], expected[1], atol=1e-10)
+        np.testing.assert_allclose(found[2], expected[2], atol=2e-10)
+
+    table = part.problem.table
+    slopes = approx_fprime(table.reduce(values), lambda t: plain.row_loglik(table.expand(t)), 1e-7)
+    assert tilts.row_scores(part, conditional) == pytest.approx(slopes, abs=1e-3)
+
+
 def test_rounding_spares_the_standard_errors_of_a_long_test():
     loadings = np.tile([[1.6, 0.3], [0.3, 1.6]], (150, 1))
     model = glvm.Model(binary_items(1000, loadings), glvm.Bernoulli(), factors=2)

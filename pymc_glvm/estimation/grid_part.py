@@ -1,6 +1,6 @@
 """One chunk of respondents on a shared grid: its tables, and the passes over them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,8 @@ from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.distinct import distinct_columns
 from pymc_glvm.spec.structure import Structure
 
+type Weigher = Callable[[range], tuple[Floats, Floats]]
+"""Takes some rows to their log-likelihoods and their weights on the nodes."""
 _BATCH_CELLS = 1024
 _NONE = np.empty(0)
 
@@ -208,11 +210,15 @@ class GridPart(Part):
         self, conditional: Conditional, most_rows: int = 10**9
     ) -> Iterator[tuple[range, Floats, Floats]]:
         """Blocks of rows, with their log-likelihoods and their weights on the nodes."""
-        table, n = self._log_table_and_counts(conditional, Outputs())[0], len(self.data)
+        weigh, n = self._weigher(conditional), len(self.data)
         block = max(1, min(200_000 // self.n_nodes, most_rows))
         for first in range(0, n, block):
             span = range(first, min(first + block, n))
-            yield span, *self._posterior(table, span, np.ones(len(span)))
+            yield span, *weigh(span)
+
+    def _weigher(self, conditional: Conditional) -> Weigher:
+        table = self._log_table_and_counts(conditional, Outputs())[0]
+        return lambda span: self._posterior(table, span, np.ones(len(span)))
 
     def means_and_sds(self, values: Floats) -> Floats:
         # Shared nodes make the sums one product. About their centre, the squares lose few digits.

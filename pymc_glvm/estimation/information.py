@@ -102,6 +102,8 @@ def row_scores(rule: Rule, values: Floats) -> Floats:
     """Respondents by free parameters: each one's gradient, unweighted."""
 
     def run(part: Part) -> Floats:
+        if isinstance(part, TiltedPart):
+            return tilts.row_scores(part, part.given(values))
         return np.vstack([scores for _, scores in _mean_scores(values, None, part)])
 
     return np.vstack(rule.parts.map(run))

@@ -13,9 +13,9 @@ import numpy as np
 
 from pymc_glvm.arrays import Floats, Ints
 from pymc_glvm.estimation.distinct import Distinct, factor_sets
-from pymc_glvm.estimation.grid_part import GridPart, Subgrids
+from pymc_glvm.estimation.grid_part import GridPart, Subgrids, Weigher
 from pymc_glvm.estimation.problem import Problem
-from pymc_glvm.kernels.grid import Axes
+from pymc_glvm.kernels.grid import Axes, normalise
 from pymc_glvm.kernels.lanes import LANES, aligned_empty, aligned_zeros
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.separable import Product, axes_posterior, tilted_posterior
@@ -139,8 +139,7 @@ class TiltedPart(_SeparablePart):
 
     def _by_products(self, conditional: Conditional, weights: Floats, out: Outputs) -> _Pass:
         y, q, table = self.data.y.dense(), len(self.full_nodes), self.log_zeros(conditional)
-        logits = self.coefficients(conditional).T @ y
-        shared = self.log_prior(conditional)[0] + table.sum(axis=0)
+        shared, logits = self.tilts(conditional, table)
         found = self._tilted(shared, logits[1:], weights)
         found.loglik[:] += logits[0]
         if out.gradient.size:
@@ -148,6 +147,26 @@ class TiltedPart(_SeparablePart):
             self._over_tables(conditional, self._of_zeros, table.ravel(), out)
             out.gradient[:] += (y @ np.vstack([weights, found.moments[:q]]).T).take(self.places)
         return found
+
+    def _weigher(self, conditional: Conditional) -> Weigher:
+        shared, logits = self.tilts(conditional, self.log_zeros(conditional))
+        # BLAS need not keep the padding's infinities apart from its own zeros.
+        by_node = np.vstack([np.maximum(shared, -1e300), self.full_nodes])
+        by_row = np.vstack([np.ones(len(self.data)), logits[1:]]).T
+
+        def weigh(span: range) -> tuple[Floats, Floats]:
+            at, joint = slice(span.start, span.stop), aligned_empty(len(span) * self.n_nodes)
+            posterior = np.matmul(by_row[at], by_node, out=joint.reshape(len(span), -1))
+            normalise(joint, self.n_nodes, loglik := logits[0, at].copy())
+            return loglik, posterior
+
+        return weigh
+
+    def tilts(self, conditional: Conditional, log_zeros: Floats) -> tuple[Floats, Floats]:
+        """By node, the log joint density of answering 0 throughout; and by respondent, the
+        coefficients of the linear function that the answers add to it."""
+        shared = self.log_prior(conditional)[0] + log_zeros.sum(axis=0)
+        return shared, self.coefficients(conditional).T @ self.data.y.dense()
 
     def _tilted(self, shared: Floats, slopes: Floats, weights: Floats) -> _Pass:
         """Products stay in range only near some central slopes. So in a long test, respondents go

@@ -1,4 +1,4 @@
-"""The posterior covariance of the scores of a `TiltedPart`, in closed form.
+"""The posterior moments of the scores of a `TiltedPart`, in closed form.
 
 With x = (1, z) and the items' probabilities p(z), the scores are x ⊗ y - x ⊗ p. The second term
 is the same for everyone, so the answers enter only through covariances with z, and every sum is a
@@ -22,21 +22,43 @@ _RESPONDENTS, _NODES, _CELLS = 160, 1000, 1_000_000
 """The most at a time: of each, and of their pairs."""
 
 
+class _Terms:
+    """x, y and p, the posteriors, and the map from x ⊗ (y - p) to the free parameters."""
+
+    def __init__(self, part: TiltedPart, conditional: Conditional) -> None:
+        prior, free = part.problem.prior, part.problem.layout.slots["free"]
+        self.x = x = np.vstack([np.ones(part.n_nodes), part.full_nodes])
+        self.y = part.data.y.dense()
+        own = prior.scores(conditional, *part.prior_points(), prior.directions(conditional.values))
+        self.p = np.hstack([expit(x.T @ part.coefficients(conditional).T), -own.T])
+        shared, logits = part.tilts(conditional, part.log_zeros(conditional))
+        self.posteriors = _posteriors(x[1:], shared, logits[1:])
+
+        (item, row), width = np.divmod(part.places[free >= 0], len(x)), self.p.shape[1]
+        places = np.append(row * width + item, np.arange(len(self.y), width))
+        pairs = np.append(free[free >= 0], prior.free), places
+        shape = part.problem.table.n_free, len(x) * width
+        self.to_free = sparse.csr_array((np.ones(len(places)), pairs), shape)
+
+
+def row_scores(part: TiltedPart, conditional: Conditional) -> Floats:
+    """Respondents by free parameters: each one's gradient."""
+    terms = _Terms(part, conditional)
+    scores = np.empty((len(part.data), part.problem.table.n_free))
+    for who, active, posterior in terms.posteriors:
+        weighted = posterior / posterior.sum(axis=1, keepdims=True, dtype=float)
+        weighted = weighted * terms.x[:, None, active]
+        own = weighted @ -terms.p[active]
+        own[..., : len(terms.y)] += weighted.sum(axis=2, keepdims=True) * terms.y.T[who]
+        scores[who] = np.hstack(list(own)) @ terms.to_free.T
+    return scores
+
+
 def score_covariance(part: TiltedPart, conditional: Conditional) -> Floats:
     """The weighted sum over the part's respondents."""
-    prior, free = part.problem.prior, part.problem.layout.slots["free"]
-    y, coef = part.data.y.dense(), part.coefficients(conditional)
-    x = np.vstack([np.ones(part.n_nodes), part.full_nodes])
-    shared = part.log_prior(conditional)[0] + part.log_zeros(conditional).sum(axis=0)
-    own = prior.scores(conditional, *part.prior_points(), prior.directions(conditional.values))
-    p = np.hstack([expit(x.T @ coef.T), -own.T])
-    total = _summed(_posteriors(x[1:], shared, coef[:, 1:].T @ y), part.data.weights, x, y, p)
-
-    item, row = np.divmod(part.places[free >= 0], len(x))
-    places = np.append(row * p.shape[1] + item, np.arange(len(y), p.shape[1]))
-    pairs = np.append(free[free >= 0], prior.free), places
-    to_free = sparse.csr_array((np.ones(len(places)), pairs), (pairs[0].max() + 1, len(total)))
-    return to_free @ (to_free @ total).T
+    terms = _Terms(part, conditional)
+    total = _summed(terms.posteriors, part.data.weights, terms.x, terms.y, terms.p)
+    return terms.to_free @ (terms.to_free @ total).T
 
 
 def _summed(

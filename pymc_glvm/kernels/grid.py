@@ -127,6 +127,42 @@ def _gather(lines: Lines, joint: Floats, parts: Floats) -> None:
             parts[np.uint64(lines.points[line, k])] += total(mass)
 
 
+@inlined
+def _peak(joint: Floats, start: int, n_nodes: int) -> float:
+    peak = load(joint, start)
+    for j in range(start + LANES, start + n_nodes, LANES):
+        peak = larger(peak, load(joint, j))
+    return largest(peak)
+
+
+@inlined
+def _exponentiate(joint: Floats, start: int, n_nodes: int, peak: float) -> float:
+    """Turn one respondent's logs into weights relative to the peak, and add those up."""
+    mass = copies(0.0)
+    for j in range(start, start + n_nodes, LANES):
+        weights = relative_exp(load(joint, j), copies(peak))
+        store(joint, j, weights)
+        mass = plus(mass, weights)
+    return total(mass)
+
+
+@inlined
+def _rescale(joint: Floats, start: int, n_nodes: int, mass: float, weight: float) -> None:
+    least, scale = copies(NEGLIGIBLE * mass), copies(weight / mass)
+    for j in range(start, start + n_nodes, LANES):
+        store(joint, j, times(above(load(joint, j), least), scale))
+
+
+@kernel
+def normalise(joint: Floats, n_nodes: int, loglik: Floats) -> None:
+    """Turn each respondent's log joint densities into the posterior. `loglik` gains their total."""
+    for n in range(len(loglik)):
+        peak = _peak(joint, n * n_nodes, n_nodes)
+        mass = _exponentiate(joint, n * n_nodes, n_nodes, peak)
+        _rescale(joint, n * n_nodes, n_nodes, mass, 1.0)
+        loglik[n] += peak + np.log(mass)
+
+
 @kernel
 def grid_posterior(
     tables: Tables,
@@ -166,24 +202,13 @@ def grid_posterior(
                         start + j,
                         plus(load(joint, start + j), load(parts, blocks[full, 2] + j)),
                     )
-            peak = load(joint, start)
-            for j in range(start + LANES, start + n_nodes, LANES):
-                peak = larger(peak, load(joint, j))
-            peaks[n] = largest(peak)
+            peaks[n] = _peak(joint, start, n_nodes)
 
         for n in range(first, last):
-            start, peak, mass = (n - first) * n_nodes, copies(peaks[n]), copies(0.0)
-            for j in range(start, start + n_nodes, LANES):
-                weights = relative_exp(load(joint, j), peak)
-                store(joint, j, weights)
-                mass = plus(mass, weights)
-            totals[n] = total(mass)
+            totals[n] = _exponentiate(joint, (n - first) * n_nodes, n_nodes, peaks[n])
 
         for n in range(first, last if len(row_weights) else first):
-            start, least = (n - first) * n_nodes, copies(NEGLIGIBLE * totals[n])
-            scale = copies(row_weights[n] / totals[n])
-            for j in range(start, start + n_nodes, LANES):
-                store(joint, j, times(above(load(joint, j), least), scale))
+            _rescale(joint, (n - first) * n_nodes, n_nodes, totals[n], row_weights[n])
 
         for n in range(first, last if len(counts) else first):
             ends, start = pointers[n * (full + 1) :], (n - first) * n_nodes

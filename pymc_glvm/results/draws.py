@@ -10,6 +10,7 @@ from pymc_glvm.estimation.adaptive import AdaptivePart, Importance, power_of_two
 from pymc_glvm.estimation.grid_part import GridPart, Subgrids
 from pymc_glvm.estimation.lattice import Lattice
 from pymc_glvm.estimation.problem import Problem
+from pymc_glvm.estimation.separable import fastest_part
 from pymc_glvm.estimation.standard_nodes import least_to_shape
 from pymc_glvm.kernels.lanes import LANES
 from pymc_glvm.posterior.conditional import Conditional
@@ -93,7 +94,7 @@ def _from_grid(
     from pymc_glvm.kernels.picks import pick_nodes
 
     lattice = replace(lattice, centre=lattice.centre + shift * lattice.spacing)
-    part = GridPart(Subgrids(part.problem.structure, lattice), part.distinct)
+    part = fastest_part(Subgrids(part.problem.structure, lattice), part.distinct)
     conditional, width = part.given(values), _SLICE_WIDTH * lattice.spacing[:, None]
     picks, scratch = np.empty((len(part.data), n), np.int64), np.empty(part.n_nodes // LANES)
     for span, _, weights in part.posteriors(conditional):

@@ -6,7 +6,6 @@ give its distribution.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +18,14 @@ from pymc_glvm.estimation.rules import Nodes, Rule
 from pymc_glvm.estimation.scores import Scorer
 from pymc_glvm.kernels.layout import Outputs
 from pymc_glvm.kernels.scores import Moments
+from pymc_glvm.parallel import Parts, map_parts, split_rows
 from pymc_glvm.posterior.conditional import Conditional
 from pymc_glvm.spec.cells import gram_of_columns
 
 type Block = tuple[Ints, Floats]
 """Some rows, and quantities by those rows. All other rows have zeros."""
 _BUFFER_CELLS = 2**19
+_LEAST_ROWS = 4000
 
 
 class Joint(NamedTuple):
@@ -59,7 +60,13 @@ class Projection:
         return row_scores(rule, values)
 
     def _prepare(self, scores: Any, whiten: Floats, gradient: Floats) -> None:
-        self._basis: Any = scores @ whiten
+        # An orthonormal basis loses nothing that matters in single precision, and is twice as fast.
+        self._basis: Any = np.empty((len(scores), whiten.shape[1]), np.float32)
+
+        def fill(rows: slice) -> None:
+            self._basis[rows] = scores[rows] @ whiten
+
+        map_parts(fill, split_rows(len(scores), _LEAST_ROWS, len(scores)))
         self._totals = gradient @ whiten
 
     def together(self, blocks: list[Block]) -> Iterator[Joint]:
@@ -69,21 +76,16 @@ class Projection:
         views = np.split(table, ends[:-1])
         for view, (rows, quantities) in zip(views, blocks, strict=True):
             view[:, rows if len(rows) < len(self.shares) else slice(None)] = quantities
-        slopes = (table * self.shares) @ self._basis
+        slopes = np.multiply(table, self.shares, dtype=np.float32) @ self._basis
         table -= slopes @ self._basis.T
         for parts, shifts in zip(views, np.split(slopes @ self._totals, ends[:-1]), strict=True):
             parts -= (parts @ self.shares)[:, None]
             parts *= self._inflation
             yield Joint(shifts, (parts * self.shares) @ parts.T, parts, self.shares)
 
-    @cached_property
-    def _single(self) -> tuple[Any, Any]:
-        # An orthonormal basis loses nothing that matters in single precision, and is twice as fast.
-        return self._basis.astype(np.float32), self.shares.astype(np.float32)
-
     def apart(self, rows: Ints, own: Any) -> tuple[Floats, Floats, Floats]:
         """From some rows by quantities: each one's shift, variance and third moment."""
-        (basis, shares), quantities = self._single, own
+        basis, shares, quantities = self._basis, self.shares.astype(np.float32), own
         if len(rows) < len(shares):
             quantities = np.zeros((len(shares), own.shape[1]), own.dtype)
             quantities[rows] = own
@@ -160,8 +162,12 @@ def _whitener(scores: Any, shares: Floats) -> Floats:
     if sparse.issparse(scores):
         gram = gram_of_columns(scores.T, shares)
     else:
-        weighted = scores * np.sqrt(shares)[:, None]
-        gram = weighted.T @ weighted
+
+        def square(rows: slice) -> Floats:
+            weighted = scores[rows] * np.sqrt(shares[rows, None])
+            return weighted.T @ weighted
+
+        gram = Parts(split_rows(len(scores), _LEAST_ROWS, len(scores))).total(square)
     sds = np.maximum(np.sqrt(gram.diagonal()), 1e-150)
     # An exploratory model's rotations leave some combinations with nothing but rounding.
     root, order, rank, _ = lapack.dpstrf(gram / sds / sds[:, None], tol=1e-9)
