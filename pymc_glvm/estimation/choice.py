@@ -41,10 +41,10 @@ def lattice_cost(
 ) -> float:
     if (size := lattice.size()) > grid.MAX_NODES / 2:
         return math.inf
-    kind = part_class(problem, data)
+    kind, tilted = part_class(problem, data), math.inf
     if kind is TiltedPart and share == WHOLE_FIT:
         # Items meet the nodes once, and not once for each respondent.
-        return size * (0.55 * len(data) + 36 * len(problem.structure.items))
+        tilted = size * (0.55 * len(data) + 36 * len(problem.structure.items))
     forms, present = problem.structure.forms, data.present_share
     sizes = {own: lattice.size(own) for own in {item.factors for item in forms.examples}}
     shares = np.array([len(margin.weights) for margin in data.margins], dtype=float)
@@ -53,7 +53,8 @@ def lattice_cost(
     share = 1.0 if kind is GridPart else share
     per_node = 0.25 * share * present + np.minimum(shares, present) * _density_costs(problem)
     joint = share * size * (2.0 + len(sizes) + 40 * bool(problem.structure.latent))
-    return len(data) * (joint + per_node @ forms.spread([sizes[i.factors] for i in forms.examples]))
+    of_items = per_node @ forms.spread([sizes[item.factors] for item in forms.examples])
+    return min(len(data) * (joint + of_items), tilted)
 
 
 def _adaptive_cost(
