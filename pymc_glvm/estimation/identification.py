@@ -9,8 +9,10 @@ from pymc_glvm.arrays import Bools, Floats
 from pymc_glvm.errors import listing
 from pymc_glvm.estimation.information import Information
 from pymc_glvm.estimation.linalg import relative_spectrum, trusted_inverse
+from pymc_glvm.estimation.turns import Turns
 from pymc_glvm.spec import symmetry
 from pymc_glvm.spec.data import Data, Respondents
+from pymc_glvm.spec.linear_maps import open_directions
 from pymc_glvm.spec.parameters import ParameterTable
 from pymc_glvm.spec.structure import Structure
 from pymc_glvm.spec.terms import INTERCEPT
@@ -85,14 +87,22 @@ def flatness(structure: Structure, table: ParameterTable) -> float:
 
 def invert_information(found: Information) -> tuple[Floats, list[int]]:
     """The covariance of the free parameters, and those that it cannot be given for, worst first."""
-    problem, complete = found.expansion.problem, found.expansion.information
+    observed, expansion = found
+    problem, complete = expansion.problem, expansion.information
     least = flatness(problem.structure, problem.table)
-    if (covariance := trusted_inverse(found.observed, complete, least)) is not None:
+    if (directions := open_directions(problem.structure, problem.table, expansion.values)).any():
+        # Along these, both matrices hold only the error of integration, so their ratio is chance.
+        turns = Turns.along(directions, expansion.units)
+        observed = turns.off_gradient(turns.off_gradient(observed).T)
+        complete = complete + turns.penalty
+    elif (covariance := trusted_inverse(observed, complete, least)) is not None:
         return covariance, []
-    shares, axes = relative_spectrum(found.observed, complete)
+    shares, axes = relative_spectrum(observed, complete)
     flat = shares < least
     reach = np.linalg.norm(axes[:, flat], axis=1) / np.linalg.norm(axes, axis=1)
-    lost = [int(k) for k in np.argsort(-reach, kind="stable") if reach[k] > 0.1 * reach.max()]
+    turning = np.linalg.norm(directions, axis=1) / expansion.units
+    is_lost = (reach > 0.1 * reach.max()) | (turning > 1e-6 * turning.max())
+    lost = [int(k) for k in np.argsort(-reach, kind="stable") if is_lost[k]]
     return (axes[:, ~flat] / shares[~flat]) @ axes[:, ~flat].T, lost
 
 

@@ -18,7 +18,10 @@ class Turns(NamedTuple):
 
     @classmethod
     def at(cls, problem: Problem, values: Floats, units: Floats) -> Turns:
-        directions = flat_directions(problem.structure, problem.table, values)
+        return cls.along(flat_directions(problem.structure, problem.table, values), units)
+
+    @classmethod
+    def along(cls, directions: Floats, units: Floats) -> Turns:
         pulls = directions / units[:, None] ** 2
         return cls(directions, pulls, positive_inverse(directions.T @ pulls, pulls.T))
 
