@@ -39,7 +39,7 @@ def open_directions(structure: Structure, table: ParameterTable, values: Floats)
 
 def _changes(structure: Structure, values: Floats) -> Iterator[tuple[Any, Ints]]:
     """Numbers of the model by the cells of A, with each one's entry, or -1 if it has none."""
-    q, table = structure.n_factors, structure.table
+    q = structure.n_factors
     cells, unit = np.arange(q * q).reshape(q, q), sparse.eye_array(q)
     vectors = factor_vectors(structure, range(q)).reshape(-1, q).astype(int)
     of_items = vectors.max(axis=1) < structure.n_item_entries
@@ -50,13 +50,11 @@ def _changes(structure: Structure, values: Floats) -> Iterator[tuple[Any, Ints]]
     yield sparse.eye_array(q * q, format="csr")[held], np.full(len(held), -1)
 
     factors, correlation = FactorDistribution(structure), structure.correlation(values)
-    of_pairs, (j, k) = np.full((q, q), -1), np.triu_indices(q, 1)
-    for at in table.of_kind("corr"):
-        of_pairs[table.entries[at].owner, table.entries[at].position] = at
+    j, k = np.triu_indices(q, 1)
     for sds, of_sds in zip(factors.sds(values), factors.sd_positions, strict=True):
         # A times the covariance, over the sds of its row and column.
         half = sparse.kron(sparse.diags_array(1 / sds), correlation * sds, "csr")
         growth = half[cells.diagonal()]
         yield sparse.diags_array(sds) @ growth, of_sds
         shrinking = sparse.diags_array(correlation[j, k]) @ (growth[j] + growth[k])
-        yield half[cells[j, k]] + half[cells[k, j]] - shrinking, of_pairs[j, k]
+        yield half[cells[j, k]] + half[cells[k, j]] - shrinking, structure.corr_positions[j, k]
